@@ -1,0 +1,93 @@
+"""The files beside a collection's ledger: its vectors, and the signal that tells other processes of a change."""
+
+import contextlib
+import mmap
+import os
+import struct
+from collections.abc import Iterable
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from lshknn.engines.embedded.sqlite import FORMAT
+from lshknn.errors import Unavailable
+from lshknn.vectors import Floats
+
+HEADER_BYTES = 64  # a whole cache line, so that vectors start on one
+
+
+def sync_folder(folder: Path) -> None:
+    """Make the names in a folder durable."""
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+class VectorFile:
+    """A header, then rows of little-endian float32. Rows are only appended; the ledger says how many count."""
+
+    def __init__(self, folder: Path, epoch: int, dim: int) -> None:
+        self.path, self._dim = folder / f"vectors-{epoch}", dim
+        self._header = struct.pack("<16sII", b"lshknn vectors", FORMAT, dim).ljust(HEADER_BYTES, b"\0")
+
+    def create(self, parts: Iterable[Floats]) -> None:
+        with self.path.open("wb") as file:
+            file.write(self._header)
+            self._write(file, parts)
+        sync_folder(self.path.parent)
+
+    def append(self, rows: int, vectors: Floats) -> None:
+        """Write after the first `rows`, over whatever a write that never committed left there."""
+        with self.path.open("r+b") as file:
+            start, size = HEADER_BYTES + 4 * self._dim * rows, file.seek(0, os.SEEK_END)
+            if size < start:
+                raise self._damaged(rows)
+            # Readers map the spare room too, so that most writes do not cost them a new mapping and its page faults.
+            if size < start + vectors.nbytes:
+                file.truncate(start + vectors.nbytes + start // 8)
+            file.seek(start)
+            self._write(file, [vectors])
+
+    def map(self, rows: int) -> Floats:
+        """Every row that the file has room for, which must be at least `rows`."""
+        with self.path.open("rb") as file:
+            room = (os.fstat(file.fileno()).st_size - HEADER_BYTES) // (4 * self._dim)
+            if file.read(HEADER_BYTES) != self._header or room < rows:
+                raise self._damaged(rows)
+            mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return np.frombuffer(mapping, np.float32, room * self._dim, HEADER_BYTES).reshape(room, self._dim)
+
+    def _write(self, file: BinaryIO, parts: Iterable[Floats]) -> None:
+        for part in parts:
+            file.write(part.data)
+        file.flush()
+        os.fsync(file.fileno())
+
+    def _damaged(self, rows: int) -> Unavailable:
+        return Unavailable(f"{self.path} is damaged: it should hold {rows} vectors of {self._dim} dimensions")
+
+
+class Signal:
+    """Shared memory that spares a search from asking SQLite whether anything changed.
+
+    A writer announces its version before it commits. So a snapshot of the announced version is the newest there
+    is, even if the writer dies half-way; any other value only means that the ledger must be asked.
+    """
+
+    VERSION, DROPPED = 1, 2  # positions in `words`, after the format
+
+    def __init__(self, folder: Path, *, read_only: bool) -> None:
+        path = folder / "signal"
+        if not read_only:
+            with path.open("ab") as file:
+                if file.tell() < 24:
+                    file.write(struct.pack("=3q", FORMAT, -1, 0)[file.tell() :])
+        with path.open("rb" if read_only else "r+b") as file, contextlib.suppress(ValueError):
+            access = mmap.ACCESS_READ if read_only else mmap.ACCESS_WRITE
+            self.words = memoryview(mmap.mmap(file.fileno(), 24, access=access)).cast("q")
+            return
+        raise Unavailable(f"{path} is damaged: open the store for writing once to mend it")

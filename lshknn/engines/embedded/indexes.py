@@ -1,0 +1,120 @@
+"""The two ways to find candidates: by the sketches in the nearest cells, or by counting shared tokens.
+
+An index lays a hasher's entries out as posting words, and binds a version of the postings to its kernel.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lshknn.engines.embedded.kernels.cells import Lists, search_cells
+from lshknn.engines.embedded.kernels.rerank import Items
+from lshknn.engines.embedded.kernels.results import Results
+from lshknn.engines.embedded.kernels.routing import CENTROID_PEAK, Router
+from lshknn.engines.embedded.kernels.votes import search_votes
+from lshknn.engines.embedded.postings import Postings, Words, aligned
+from lshknn.engines.protocol import WouldBlock
+from lshknn.hashing.base import Effort, Entries, Hasher, squares
+from lshknn.hashing.cells import Cells, to_bfloat16
+from lshknn.vectors import Floats
+
+# (queries, k, effort, candidates, patience). With `candidates`, exactly so many are reranked.
+Search = Callable[[Floats, int, Effort, int | None, int], Results]
+
+
+class Index(Protocol):
+    hasher: Any
+
+    def no_postings(self) -> Postings: ...
+
+    def lay_out(self, entries: Entries, rows: NDArray[Any]) -> tuple[NDArray[np.uint16], Words]:
+        """The list and the words of each entry."""
+
+    def bind(self, items: Items, postings: Postings) -> Search: ...
+
+
+def index_for(hasher: Hasher) -> Index:
+    return SketchIndex(hasher) if isinstance(hasher, Cells) else TokenIndex(hasher)
+
+
+def _two_halves(upper: Floats, lower: Floats) -> Words:
+    return np.asarray(to_bfloat16(upper).view(np.uint32) | to_bfloat16(lower).view(np.uint32) >> 16)
+
+
+def _aligned_copy(array: NDArray[Any]) -> NDArray[Any]:
+    copy = aligned(array.shape, array.dtype)
+    copy[:] = array
+    return copy
+
+
+class SketchIndex:
+    def __init__(self, hasher: Cells) -> None:
+        self.hasher = hasher
+        rows = np.pad(hasher.projection, ((0, -hasher.dim % 4), (0, 0)))
+        projection = _two_halves(rows[1::2], rows[::2]).reshape(-1, 2, hasher.width // 16, 16).transpose(2, 0, 1, 3)
+        padded = np.pad(hasher.centroids, ((0, -len(hasher.centroids) % 16), (0, 0)))
+        units = np.maximum(np.abs(padded).max(axis=1), np.float32(1e-18)) / CENTROID_PEAK
+        levels = (np.rint(padded / units[:, None]) + CENTROID_PEAK + 1).astype(np.uint8)
+        codes = levels.view(np.uint32).reshape(-1, 16, hasher.width // 4).transpose(0, 2, 1)
+        arrays = map(_aligned_copy, (projection, hasher.centroids, codes, units, squares(padded)))
+        self._router = Router(hasher.space.mean, hasher.space.gain, *arrays)
+
+    def no_postings(self) -> Postings:
+        hasher = self.hasher
+        return Postings.empty(len(hasher.centroids), 2 + hasher.width * hasher.bits // 32 + hasher.drops_dimensions)
+
+    def lay_out(self, entries: Entries, rows: NDArray[Any]) -> tuple[NDArray[np.uint16], Words]:
+        assert entries.sketches is not None
+        codes, scales, norms, tails = entries.sketches
+        words = [rows[entries.owners].astype(np.uint32), _two_halves(norms + tails * tails, scales), codes]
+        if self.hasher.drops_dimensions:
+            words.append(to_bfloat16(tails).view(np.uint32))
+        return entries.tokens.astype(np.uint16), np.column_stack(words)
+
+    def bind(self, items: Items, postings: Postings) -> Search:
+        hasher, router = self.hasher, self._router
+        lists = Lists(
+            postings.blocks, postings.starts, postings.sizes, hasher.bits, hasher.tail_cosine, hasher.tail_noise
+        )
+        if hasher.metric == "dot":  # positive floats order as their bits do, so a list's peak is its longest residual
+            radii = np.sqrt(postings.peaks.view(np.float32))
+            router = router._replace(lengths=np.pad(radii, (0, -len(radii) % 16)))
+
+        def search(queries: Floats, k: int, effort: Effort, candidates: int | None, patience: int) -> Results:
+            depth, margin = (candidates, 0.0) if candidates else (k, effort.margin)
+            results: Results = search_cells.run(items, router, lists, queries, k, depth, effort.reach, margin, patience)
+            return results
+
+        return search
+
+
+class TokenIndex:
+    """For any hasher with `query_tokens`. Possible tokens far outnumber items, so they are hashed into lists."""
+
+    def __init__(self, hasher: Any) -> None:
+        self.hasher = hasher
+
+    def no_postings(self) -> Postings:
+        return Postings.empty(1 << 16, 2)
+
+    def lay_out(self, entries: Entries, rows: NDArray[Any]) -> tuple[NDArray[np.uint16], Words]:
+        return self._lists(entries.tokens), np.column_stack([rows[entries.owners].astype(np.uint32), entries.tokens])
+
+    def bind(self, items: Items, postings: Postings) -> Search:
+        def search(queries: Floats, k: int, effort: Effort, candidates: int | None, patience: int) -> Results:
+            tokens = self.hasher.query_tokens(queries)
+            lists, depth = self._lists(tokens), candidates or math.ceil(effort.reach * k)
+            starts, sizes = postings.starts[lists], postings.sizes[lists]
+            if 8 * int(sizes.sum()) + depth * queries.size > patience:
+                raise WouldBlock
+            results: Results = search_votes.run(items, postings.blocks, starts, sizes, tokens, queries, k, depth)
+            return results
+
+        return search
+
+    @staticmethod
+    def _lists(tokens: Words) -> NDArray[np.uint16]:
+        return (tokens * np.uint32(0x9E3779B1) >> 16).astype(np.uint16)

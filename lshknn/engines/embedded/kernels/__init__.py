@@ -1,0 +1,1 @@
+"""The numba kernels of the embedded engine. They check no bounds: callers pass arrays that agree."""

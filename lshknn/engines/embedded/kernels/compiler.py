@@ -1,0 +1,65 @@
+"""How kernels are compiled and cached."""
+
+import contextlib
+import functools
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# numba notices a change to a kernel's own file alone, not to the helpers and constants compiled into it.
+_PACKAGE = Path(__file__).parents[3]
+_SOURCES = sorted([*Path(__file__).parent.glob("*.py"), *(_PACKAGE / "hashing").glob("*.py")])
+_FINGERPRINT = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
+
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def inline(function: Function) -> Function:
+    """A part of a kernel. It counts no references to arrays, which is faster, and so must not make or return one."""
+    return cast(Function, numba.njit(**_OPTIONS, _nrt=False, forceinline=True, no_cpython_wrapper=True)(function))
+
+
+def outline(function: Function) -> Function:
+    """Like `inline`, for a part that is too large to copy into each caller."""
+    return cast(Function, numba.njit(**_OPTIONS, _nrt=False, no_cpython_wrapper=True)(function))
+
+
+def allocating(function: Function) -> Function:
+    """A part of a kernel that makes arrays."""
+    return cast(Function, numba.njit(**_OPTIONS, no_cpython_wrapper=True)(function))
+
+
+class Kernel:
+    """A function that Python calls, compiled once for the argument types of its first call.
+
+    Calls skip numba's dispatch on types, which for named tuples costs more than a search. So each kernel has
+    one caller, which always passes the same types.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        function.__qualname__ += f"_{_FINGERPRINT}"
+        self.dispatcher = numba.njit(**_OPTIONS)(function)
+        with contextlib.suppress(RuntimeError):  # no folder is writable: compile in each process instead
+            self.dispatcher.enable_caching()
+        self.run: Callable[..., Any] = self._compile_and_run
+
+    def _compile_and_run(self, *arguments: Any) -> Any:
+        self.run = self.dispatcher.compile(tuple(map(_type_of, arguments)))
+        return self.run(*arguments)
+
+
+@functools.singledispatch
+def _type_of(value: Any) -> Any:
+    """Kernels never write to an argument, so mapped and ordinary arrays can share one compilation."""
+    kind = numba.typeof(value)
+    return kind.copy(readonly=True, layout="C") if isinstance(kind, numba.types.Array) else kind
+
+
+@_type_of.register
+def _(value: tuple) -> Any:  # type: ignore[type-arg]
+    return numba.types.BaseTuple.from_types([_type_of(member) for member in value], type(value))

@@ -1,0 +1,132 @@
+"""Exact distances, and the k best of them. Every search path ends here, so all report the same numbers."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lshknn.engines.embedded.kernels.compiler import inline, outline
+from lshknn.engines.embedded.kernels.simd import at, load, other_precision, prefetch, splat, total
+
+Array = NDArray[Any]
+L2, COSINE, DOT = range(3)
+METRICS = {"l2": L2, "cosine": COSINE, "dot": DOT}
+ID_END = 0xFF  # no UTF-8 text holds this byte
+
+
+class Items(NamedTuple):
+    """The stored items of one snapshot, by row."""
+
+    vectors: Array  # float32, rows × dim
+    live: Array  # uint8, one bit a row, lowest first: clear for rows that were deleted or replaced
+    id_text: Array  # uint8: each row's id in UTF-8, then ID_END
+    id_starts: Array  # int64, rows + 1: offsets into id_text
+    metric: int
+
+
+class Query(NamedTuple):
+    vector: Array  # float64, dim
+    square: float  # |vector|²
+
+
+class Best(NamedTuple):
+    """The nearest so far, ordered by distance, then id. A place not yet taken is at infinity."""
+
+    distances: Array  # float64, k
+    rows: Array  # int32, k
+
+
+@inline
+def is_live(items: Items, row: int) -> Any:
+    return at(items.live, row >> 3) >> (row & 7) & 1
+
+
+@inline
+def products(vectors: Array, row: int, query: Array) -> tuple[float, float]:
+    """x·q and x·x. Sums are in float64, where no scale underflows and no offset cancels a difference."""
+    dim = len(query)
+    start, whole = row * dim, dim & -16
+    across, along = splat(0.0), splat(0.0)
+    for j in range(0, whole, 16):
+        x = other_precision(load(vectors, start + j))
+        across, along = across + x * load(query, j), along + x * x
+    product, square = total(across), total(along)
+    for j in range(whole, dim):
+        value = np.float64(at(vectors, start + j))
+        product, square = product + value * at(query, j), square + value * value
+    return product, square
+
+
+@inline
+def distance(items: Items, row: int, query: Query) -> Any:
+    if items.metric != L2:
+        product, square = products(items.vectors, row, query.vector)
+        if items.metric == DOT:
+            return 0.0 - product
+        return min(max(1.0 - product / np.sqrt(square * query.square), 0.0), 2.0)
+    dim = len(query.vector)
+    start, whole = row * dim, dim & -16
+    sums = splat(0.0)
+    for j in range(0, whole, 16):
+        gaps = other_precision(load(items.vectors, start + j)) - load(query.vector, j)
+        sums = sums + gaps * gaps
+    square = total(sums)
+    for j in range(whole, dim):
+        gap = at(items.vectors, start + j) - at(query.vector, j)
+        square += gap * gap
+    return np.sqrt(square)
+
+
+@inline
+def read_query(queries: Array, i: int, vector: Array) -> float:
+    """Widen a query into `vector`. Return its square, summed as an item's is so that a copy is at distance 0."""
+    for j in range(len(vector)):
+        vector[j] = queries[i, j]
+    return products(queries, i, vector)[1]
+
+
+@outline
+def _id_precedes(items: Items, row: int, other: int) -> bool:
+    """UTF-8 bytes sort as code points do."""
+    a, b = items.id_starts[row], items.id_starts[other]
+    while items.id_text[a] == items.id_text[b] != ID_END:
+        a, b = a + 1, b + 1
+    return bool(items.id_text[b] != ID_END and (items.id_text[a] == ID_END or items.id_text[a] < items.id_text[b]))
+
+
+@outline
+def offer(items: Items, row: int, query: Query, best: Best) -> None:
+    """Measure one item, and give it its place among the best. Offering an item again changes nothing."""
+    value, (distances, rows) = distance(items, row, query), best
+    place = len(rows)
+    while place > 0 and value < at(distances, place - 1):
+        place -= 1
+    while place > 0 and value == distances[place - 1] and _id_precedes(items, row, rows[place - 1]):
+        place -= 1
+    if place == len(rows) or (place > 0 and rows[place - 1] == row):
+        return
+    for j in range(len(rows) - 1, place, -1):
+        distances[j], rows[j] = at(distances, j - 1), at(rows, j - 1)
+    distances[place], rows[place] = value, row
+
+
+@outline
+def rerank(items: Items, rows: Array, count: int, query: Query, best: Best) -> None:
+    """Offer rows[:count]. They lie far apart in memory, so each is fetched while earlier ones are measured."""
+    dim = len(query.vector)
+    ahead = max(1, 1024 // dim)
+    for i in range(-ahead, count):
+        if i + ahead < count:
+            row = np.int64(at(rows, i + ahead))
+            prefetch(items.id_starts, row)
+            for j in range(0, min(dim, 1024), 16):
+                prefetch(items.vectors, row * dim + j)
+        if i >= 0:
+            offer(items, np.int64(at(rows, i)), query, best)
+
+
+@outline
+def offer_all(items: Items, query: Query, best: Best) -> None:
+    for row in range(len(items.vectors)):
+        if is_live(items, row):
+            offer(items, row, query, best)

@@ -1,0 +1,80 @@
+"""Posting lists that grow in place while older versions of them are being read."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lshknn.hashing.base import Indices
+
+Words = NDArray[np.uint32]
+
+
+def aligned(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
+    """Zeros that start on a cache line. Pages that are never written take no memory."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+
+
+def _ranges(starts: NDArray[Any], lengths: NDArray[Any]) -> Indices:
+    """The numbers of all the ranges, one range after the other."""
+    ends = np.cumsum(lengths, dtype=np.intp)
+    return np.repeat(starts - (ends - lengths), lengths) + np.arange(ends[-1] if len(ends) else 0)
+
+
+class Postings(NamedTuple):
+    """An entry is a few words: its item's row, then whatever the index keeps with it.
+
+    Each list is a run of blocks, and a block holds 16 entries word by word. Versions share `blocks`: `added` writes
+    only where no earlier version looks, and a list that outgrows its run moves to a new one. So only the newest
+    version may be added to.
+    """
+
+    blocks: Words  # blocks × words × 16
+    starts: NDArray[np.int32]  # by list: its first block,
+    rooms: NDArray[np.int32]  # the blocks in its run,
+    sizes: NDArray[np.int32]  # its entries,
+    peaks: Words  # and the largest second word among them
+
+    @classmethod
+    def empty(cls, lists: int, words: int) -> Self:
+        starts, rooms, sizes = np.zeros((3, lists), np.int32)
+        return cls(aligned((0, words, 16), np.uint32), starts, rooms, sizes, np.zeros(lists, np.uint32))
+
+    @property
+    def used(self) -> int:
+        return int((self.starts + self.rooms).max())
+
+    def added(self, lists: NDArray[Any], entries: Words) -> "Postings":
+        counts = np.bincount(lists, minlength=len(self.sizes)).astype(np.int32)
+        grown = self._with_room(self.sizes + counts)
+        order, touched = np.argsort(lists, kind="stable"), np.flatnonzero(counts)
+        slots = _ranges(16 * grown.starts[touched].astype(np.intp) + self.sizes[touched], counts[touched])
+        grown.blocks[slots >> 4, :, slots & 15] = entries[order]
+        peaks = self.peaks.copy()
+        np.maximum.at(peaks, lists, entries[:, 1])
+        return grown._replace(peaks=peaks)
+
+    def renumbered(self, new_rows: Indices) -> "Postings":
+        """A tight copy in which each row becomes new_rows[row]. Entries for which that is negative are dropped."""
+        slots = _ranges(16 * self.starts.astype(np.intp), self.sizes)
+        rows = new_rows[self.blocks[slots >> 4, 0, slots & 15]]
+        slots, lists = slots[rows >= 0], np.repeat(np.arange(len(self.sizes), dtype=np.uint16), self.sizes)[rows >= 0]
+        entries = self.blocks[slots >> 4, :, slots & 15]
+        entries[:, 0] = rows[rows >= 0]
+        return self.empty(len(self.sizes), self.blocks.shape[1]).added(lists, entries)
+
+    def _with_room(self, sizes: NDArray[np.int32]) -> "Postings":
+        needed, used, blocks = (sizes + 15) >> 4, self.used, self.blocks
+        # A list that has outgrown one run gets some to spare, as it will likely go on growing.
+        wanted = np.where(self.sizes > 0, needed + (needed >> 2), needed)
+        moving = np.flatnonzero(needed > self.rooms)
+        if used + wanted[moving].sum() > len(blocks):  # start afresh, which also reclaims the runs left behind
+            moving, used, total = np.arange(len(sizes)), 0, int(wanted.sum())
+            blocks = aligned((total + total // 2, *blocks.shape[1:]), np.uint32)
+        starts, rooms = self.starts.copy(), self.rooms.copy()
+        starts[moving], rooms[moving] = used + np.cumsum(wanted[moving]) - wanted[moving], wanted[moving]
+        filled = (self.sizes[moving] + 15) >> 4
+        blocks[_ranges(starts[moving], filled)] = self.blocks[_ranges(self.starts[moving], filled)]
+        return Postings(blocks, starts, rooms, sizes, self.peaks)

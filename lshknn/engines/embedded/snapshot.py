@@ -1,0 +1,113 @@
+"""One committed version of a collection, in memory. It never changes, so searches read it without locks."""
+
+import functools
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from lshknn.engines.embedded.indexes import Index, Search, index_for
+from lshknn.engines.embedded.kernels.exact import search_exactly
+from lshknn.engines.embedded.kernels.rerank import METRICS, Items
+from lshknn.engines.embedded.kernels.results import Results, id_text
+from lshknn.engines.embedded.ledger import State
+from lshknn.engines.embedded.postings import Postings
+from lshknn.engines.embedded.rows import Rows
+from lshknn.engines.protocol import Status, WouldBlock
+from lshknn.hashing.base import Effort, Hasher, Indices, chunks
+from lshknn.hashing.calibration import Calibration
+from lshknn.vectors import Floats, Metric
+
+PATIENCE = 1 << 21  # the 32-bit words that a hurried search may read: about a millisecond's worth
+CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    state: State
+    metric: Metric
+    vectors: Floats  # the mapped file, with room for rows to come
+    rows: Rows
+    deaths: int  # dead rows
+    index: Index | None = None
+    postings: Postings | None = None
+    calibration: Calibration | None = None
+    _efforts: dict[tuple[int, float], Effort | None] = field(default_factory=dict, init=False)
+
+    @functools.cached_property
+    def status(self) -> Status:
+        hasher = self.index.hasher if self.index else None
+        return Status(self.state.rows - self.deaths, self.state.written, hasher, self.calibration)
+
+    @functools.cached_property
+    def items(self) -> Items:
+        rows = self.rows
+        return Items(self.vectors[: self.state.rows], rows.live, rows.id_text, rows.id_starts, METRICS[self.metric])
+
+    @functools.cached_property
+    def _search_index(self) -> Search:
+        assert self.index and self.postings
+        return self.index.bind(self.items, self.postings)
+
+    def indexed(self, rows: Indices) -> "Snapshot":
+        """With entries for these rows added to the postings."""
+        if not (self.index and self.postings and len(rows)):
+            return self
+        parts = (rows[part] for part in chunks(len(rows), max(256, self.vectors.shape[1]), 1 << 21))
+        laid_out = [self.index.lay_out(self.index.hasher.encode(self.vectors[part]), part) for part in parts]
+        return replace(self, postings=self.postings.added(*map(np.concatenate, zip(*laid_out, strict=True))))
+
+    def rehashed(self, hasher: Hasher) -> "Snapshot":
+        index = index_for(hasher)
+        bare = replace(self, index=index, postings=index.no_postings(), calibration=None)
+        return bare.indexed(np.flatnonzero(self.rows.alive()))
+
+    def effort(self, k: int, recall: float) -> Effort | None:
+        """What meets the target, or None if only exact search is known to."""
+        try:
+            return self._efforts[k, recall]
+        except KeyError:
+            count, written, _, calibration = self.status
+            effort = calibration.effort(k, recall) if calibration and calibration.holds(count, written) else None
+            if len(self._efforts) < 1000:
+                self._efforts[k, recall] = effort
+            return effort
+
+    def nearest(
+        self,
+        queries: Floats,
+        k: int,
+        effort: Effort | None,
+        candidates: int | None = None,
+        threads: int | None = None,
+        hurried: bool = False,
+    ) -> Results:
+        """The min(k, count) nearest live items of each query, by hashing at the given effort, or exactly."""
+        k, patience = min(k, self.status.items), PATIENCE if hurried else sys.maxsize
+        if k == 0 or len(queries) == 0:
+            return np.empty((len(queries), k)), np.empty((len(queries), k), np.int32), np.empty(0, np.uint8)
+        if len(queries) > 1 and (workers := min(threads or CORES, CORES, len(queries) // (16 if effort else 4))) > 1:
+            parts = np.array_split(queries, max(workers, len(queries) // 1024))
+            with ThreadPoolExecutor(workers) as pool:
+                results = list(pool.map(lambda part: self.nearest(part, k, effort, candidates, 1), parts))
+            distances, rows, text = map(np.concatenate, zip(*results, strict=True))
+            return distances, rows, text
+        if effort is None:
+            return self._exactly(queries, k, patience)
+        distances, rows, text = self._search_index(queries, k, effort, candidates, patience)
+        if not len(text):  # hashing left some queries short of k hits
+            short = np.flatnonzero(distances[:, -1] == np.inf)
+            distances[short], rows[short], _ = self._exactly(queries[short], k, patience)
+            text = self.id_text(rows)
+        return distances, rows, text
+
+    def id_text(self, rows: np.ndarray) -> np.ndarray:
+        return np.asarray(id_text.run(self.items, rows.astype(np.int32).ravel()))
+
+    def _exactly(self, queries: Floats, k: int, patience: int) -> Results:
+        if (queries.size + 32) * self.state.rows > patience:
+            raise WouldBlock
+        results: Results = search_exactly.run(self.items, queries, k)
+        return results

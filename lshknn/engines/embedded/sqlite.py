@@ -1,0 +1,88 @@
+"""Transactions on one SQLite file, for any number of threads, and the translation of storage errors."""
+
+import contextlib
+import os
+import sqlite3
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+
+from lshknn.errors import Unavailable
+
+FORMAT = 1  # of the whole store; kept as each file's user_version
+
+
+@contextlib.contextmanager
+def storage_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, OSError) as error:
+        raise Unavailable(f"cannot use {path}: {error}") from error
+
+
+class SqliteFile:
+    def __init__(self, path: Path, *, timeout: float, read_only: bool, create: bool = False) -> None:
+        self.path, self._timeout = path, timeout
+        self._uri = f"{path.as_uri()}?mode={'ro' if read_only else 'rwc' if create else 'rw'}"
+        self._idle: list[sqlite3.Connection] = []
+        self._closed = False
+        _open_files.add(self)
+
+    @contextlib.contextmanager
+    def transaction(self, begin: str | None = "BEGIN") -> Iterator[sqlite3.Connection]:
+        """Commit on leaving, or roll back on an error. `BEGIN IMMEDIATE` waits to be the one writer."""
+        try:
+            db = self._take()
+            try:
+                if begin:
+                    db.execute(begin)
+                yield db
+                db.commit()
+            finally:
+                db.rollback()
+                self._idle.append(db)
+                if self._closed:
+                    self.close_idle()
+        except (sqlite3.Error, OSError) as error:
+            raise Unavailable(f"cannot use {self.path.parent}: {error}") from error
+
+    def close_idle(self) -> None:
+        with contextlib.suppress(IndexError):
+            while True:
+                self._idle.pop().close()
+
+    def close(self) -> None:
+        self._closed = True
+        self.close_idle()
+
+    __del__ = close
+
+    def _take(self) -> sqlite3.Connection:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            db = sqlite3.connect(
+                self._uri, timeout=self._timeout, uri=True, isolation_level=None, check_same_thread=False
+            )
+        try:
+            if (found := db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
+                raise Unavailable(f"{self.path} has format {found}, but this lshknn reads up to {FORMAT}: upgrade it")
+            db.executescript(
+                "PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON;"
+                "PRAGMA cache_size = -32768; PRAGMA journal_size_limit = 4194304"
+            )
+        except BaseException:
+            db.close()
+            raise
+        return db
+
+
+def _before_fork() -> None:
+    """A child that inherits a connection believes it holds the parent's locks, and can corrupt the file."""
+    for file in list(_open_files):
+        file.close_idle()
+
+
+_open_files: weakref.WeakSet[SqliteFile] = weakref.WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork)

@@ -1,0 +1,289 @@
+"""One collection on disk: the order in which a write touches its files, and how reads stay consistent with them."""
+
+import contextlib
+import logging
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import numpy as np
+
+from lshknn import metadata as meta
+from lshknn.engines.embedded import checkpoint
+from lshknn.engines.embedded.catch_up import catch_up
+from lshknn.engines.embedded.files import Signal, VectorFile
+from lshknn.engines.embedded.ledger import SCHEMA, Ledger, Record, State
+from lshknn.engines.embedded.rows import split_ids
+from lshknn.engines.embedded.snapshot import Snapshot
+from lshknn.engines.embedded.sqlite import SqliteFile
+from lshknn.engines.protocol import Ask, Found, Status, WouldBlock
+from lshknn.errors import NotFound, Unavailable
+from lshknn.hashing.base import Effort, Hasher, chunks
+from lshknn.hashing.calibration import Calibration
+from lshknn.metadata import Metadata
+from lshknn.values import Item, Settings
+from lshknn.vectors import Floats
+
+HURRIED_METADATA_BYTES = 1 << 18
+_1970 = datetime(1970, 1, 1, tzinfo=UTC)
+log = logging.getLogger("lshknn")
+
+
+@dataclass
+class _Commit:
+    """A write in progress. `state` is what it will commit."""
+
+    ledger: Ledger
+    state: State
+
+
+class EmbeddedTable:
+    def __init__(self, folder: Path, settings: Settings, *, timeout: float, read_only: bool) -> None:
+        self.folder, self.settings, self._timeout = folder, settings, timeout
+        self.signal = Signal(folder, read_only=read_only).words
+        self._file = SqliteFile(folder / "ledger.sqlite", timeout=timeout, read_only=read_only)
+        self._snapshot: Snapshot | None = None
+        self._catching_up, self._writing = threading.Lock(), threading.Lock()
+        self._unsaved = 0  # rows that this process has written since it last saved a checkpoint
+
+    @staticmethod
+    def create(folder: Path, settings: Settings) -> None:
+        folder.mkdir()
+        file = SqliteFile(folder / "ledger.sqlite", timeout=0, read_only=False, create=True)
+        with contextlib.closing(file), file.transaction(begin=None) as db:
+            db.executescript(SCHEMA)
+        Signal(folder, read_only=False).words[Signal.VERSION] = 0
+        VectorFile(folder, 0, settings.dim).create([])
+
+    def close(self) -> None:
+        self._file.close()
+        self._snapshot = None
+
+    # Reads
+
+    def search(self, queries: Floats, ask: Ask) -> Found:
+        if not ask.metadata:
+            return self._search(self._current(ask.hurried), None, queries, ask)
+        with self._read(ask.hurried) as (snapshot, ledger):
+            return self._search(snapshot, ledger, queries, ask)
+
+    def get(self, ids: Sequence[str], hurried: bool = False) -> list[Item]:
+        with self._read(hurried) as (snapshot, ledger):
+            records = ledger.records(ids)
+        return _items(snapshot, [records[id] for id in ids if id in records])
+
+    def scan(self, after: str | None, limit: int) -> list[Item]:
+        with self._read() as (snapshot, ledger):
+            return _items(snapshot, ledger.page(after or "", limit))
+
+    def view(self) -> "EmbeddedView":
+        return EmbeddedView(self, self._current())
+
+    def _search(self, snapshot: Snapshot, ledger: Ledger | None, queries: Floats, ask: Ask) -> Found:
+        effort = snapshot.effort(ask.candidates or ask.k, ask.recall)
+        candidates = ask.candidates and ask.candidates + ask.spare
+        distances, rows, text = snapshot.nearest(
+            queries, ask.k + ask.spare, effort, candidates, ask.threads, ask.hurried
+        )
+        metadata = None
+        if ledger:
+            serials = snapshot.rows.serials[rows.ravel()].tolist()
+            texts = ledger.metadata(serials)
+            if ask.hurried and sum(map(len, filter(None, texts.values()))) > HURRIED_METADATA_BYTES:
+                raise WouldBlock
+            metadata = meta.loads([texts[serial] for serial in serials])
+        return Found(distances, split_ids(text), metadata, snapshot.vectors[rows.ravel()] if ask.vectors else None)
+
+    def _current(self, hurried: bool = False) -> Snapshot:
+        snapshot = self._snapshot
+        if snapshot and snapshot.state.version == self.signal[Signal.VERSION]:
+            return snapshot
+        with self._read(hurried) as (snapshot, _):
+            return snapshot
+
+    @contextlib.contextmanager
+    def _read(self, hurried: bool = False) -> Iterator[tuple[Snapshot, Ledger]]:
+        """A transaction, and the snapshot of the very version that it sees."""
+        while True:
+            with self._transaction("BEGIN") as ledger:
+                version, snapshot = ledger.state().version, self._snapshot
+                if not snapshot or snapshot.state.version != version:
+                    if hurried:
+                        raise WouldBlock
+                    snapshot = self._advance(ledger)
+                if snapshot:
+                    yield snapshot, ledger
+                    return
+
+    def _advance(self, ledger: Ledger) -> Snapshot | None:
+        """Catch up with a transaction. None if that is itself too old: begin another."""
+        with self._catching_up:
+            state = ledger.state()
+            if self._snapshot and self._snapshot.state.version > state.version:
+                return None
+            try:
+                self._snapshot = catch_up(self._snapshot, ledger, self.folder, self.settings)
+            except FileNotFoundError:
+                with self._transaction("BEGIN") as newer:
+                    if newer.state().epoch == state.epoch:
+                        raise
+                return None  # a compaction has just replaced the vector file
+            return self._snapshot
+
+    @contextlib.contextmanager
+    def _transaction(self, begin: str) -> Iterator[Ledger]:
+        try:
+            with self._file.transaction(begin) as db:
+                yield Ledger(db)
+        except Unavailable:
+            if self.signal[Signal.DROPPED]:
+                raise NotFound("the collection has just been dropped") from None
+            raise
+
+    # Writes
+
+    def upsert(self, ids: Sequence[str], vectors: Floats, metadata: Sequence[Metadata | None] | None) -> None:
+        texts = [meta.dumps(entry) for entry in metadata] if metadata else [None] * len(ids)
+        with self._commit() as commit:
+            state = commit.state
+            VectorFile(self.folder, state.epoch, self.settings.dim).append(state.rows, vectors)
+            commit.ledger.upsert(state.written, ids, texts)
+            commit.state = state._replace(written=state.written + len(ids), rows=state.rows + len(ids))
+        self._unsaved += len(ids)
+        self._tidy()
+
+    def update(self, ids: Sequence[str], patches: Sequence[Metadata]) -> list[str]:
+        with self._commit() as commit:
+            texts = {id: record.metadata for id, record in commit.ledger.records(ids).items()}
+            for id, patch in zip(ids, patches, strict=True):
+                if id in texts:
+                    texts[id] = meta.dumps(meta.checked(meta.merged(meta.loads([texts[id]])[0], patch), id))
+            commit.ledger.set_metadata(texts)
+        self._tidy()
+        return [id for id in ids if id not in texts]
+
+    def delete(self, ids: Sequence[str]) -> list[str]:
+        with self._commit() as commit:
+            missing = commit.ledger.delete(ids)
+        self._tidy()
+        return missing
+
+    def publish(self, snapshot: Snapshot, rehashed: bool, calibration: Calibration | None) -> None:
+        with self._commit() as commit:
+            state = commit.state
+            if rehashed:
+                commit.ledger.set_blob("hasher", snapshot.index and snapshot.index.hasher.model_dump_json().encode())
+                state = state._replace(generation=state.version)
+                # Every process, this one too, switches over by loading the checkpoint, and hashes nothing again.
+                checkpoint.save(self.folder, replace(snapshot, state=snapshot.state._replace(generation=state.version)))
+            elif state.generation != snapshot.state.generation:
+                return  # measured on a hasher that has since been replaced
+            commit.ledger.set_blob("calibration", calibration and calibration.model_dump_json().encode())
+            commit.state = state._replace(tuned=state.version)
+        self._tidy(sweep=rehashed)
+
+    @contextlib.contextmanager
+    def _commit(self) -> Iterator[_Commit]:
+        # SQLite makes writers poll for their turn. The lock lets those of one process queue instead.
+        if not self._writing.acquire(timeout=self._timeout):
+            raise Unavailable(f"another write held {self.folder} for more than {self._timeout:g} seconds")
+        try:
+            with self._transaction("BEGIN IMMEDIATE") as ledger:
+                state = ledger.state()
+                commit = _Commit(ledger, state._replace(version=state.version + 1))
+                yield commit
+                ledger.set_state(commit.state)
+                self.signal[Signal.VERSION] = commit.state.version
+        finally:
+            self._writing.release()
+
+    # Upkeep
+
+    def _tidy(self, sweep: bool = False) -> None:
+        """After a commit. The write has succeeded whatever happens here, and the next one tries again."""
+        try:
+            snapshot = self._current()
+            if _worth_compacting(snapshot):
+                self._compact()
+                sweep = True
+            elif self._unsaved > min(max(5_000, snapshot.state.rows // 10), 50_000):
+                self._unsaved = 0
+                checkpoint.save(self.folder, snapshot)
+                sweep = True
+            if sweep:
+                self._sweep()
+        except Unavailable as error:
+            log.warning("upkeep after a write failed: %s", error)
+
+    def _compact(self) -> None:
+        """Copy the live vectors to a new file, and switch to it in a commit. Readers keep the old one mapped."""
+        with self._commit() as commit:
+            old = self._advance(commit.ledger)
+            if not old or not _worth_compacting(old):
+                return
+            alive = old.rows.alive()
+            kept, rows, dim = np.flatnonzero(alive), old.rows.compacted(), self.settings.dim
+            commit.state = state = commit.state._replace(rows=len(kept), epoch=commit.state.version)
+            VectorFile(self.folder, state.epoch, dim).create(old.vectors[kept[part]] for part in chunks(len(kept), dim))
+            commit.ledger.set_blob("kept", rows.serials.astype("<i8").tobytes())
+            commit.ledger.forget_deaths()
+            postings = old.postings and old.postings.renumbered(np.where(alive, np.cumsum(alive) - 1, -1))
+            checkpoint.save(self.folder, replace(old, state=state, rows=rows, deaths=0, postings=postings))
+        self._current()
+
+    def _sweep(self) -> None:
+        """Remove the files that no new reader needs, a crashed writer's too, and empty SQLite's log."""
+        with self._transaction("BEGIN IMMEDIATE") as ledger:
+            state = ledger.state()
+            needed = {VectorFile(self.folder, state.epoch, 0).path, checkpoint.path_of(self.folder, state)}
+            for path in {*self.folder.glob("vectors-*"), *self.folder.glob("checkpoint-*")} - needed:
+                with contextlib.suppress(OSError):
+                    path.unlink()
+        file = SqliteFile(self._file.path, timeout=0.1, read_only=False)  # do not wait long for readers
+        with contextlib.closing(file), file.transaction(begin=None) as db:
+            db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+@dataclass(frozen=True)
+class EmbeddedView:
+    table: EmbeddedTable
+    snapshot: Snapshot
+    is_rehashed: bool = False
+
+    @property
+    def status(self) -> Status:
+        return self.snapshot.status
+
+    def sample(self, size: int) -> tuple[list[str], Floats]:
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(self.snapshot.rows.alive()))[:size]
+        return split_ids(self.snapshot.id_text(rows)), self.snapshot.vectors[rows]
+
+    def trial(self, queries: Floats, k: int, effort: Effort | None) -> Found:
+        distances, _, text = self.snapshot.nearest(queries, k, effort)
+        return Found(distances, split_ids(text))
+
+    def rehashed(self, hasher: Hasher) -> "EmbeddedView":
+        return EmbeddedView(self.table, self.snapshot.rehashed(hasher), True)
+
+    def publish(self, calibration: Calibration | None) -> None:
+        self.table.publish(self.snapshot, self.is_rehashed, calibration)
+
+
+def _worth_compacting(snapshot: Snapshot) -> bool:
+    return snapshot.deaths > max(256, snapshot.status.items // 2)
+
+
+def _items(snapshot: Snapshot, records: list[Record]) -> list[Item]:
+    vectors = snapshot.vectors[snapshot.rows.find([record.serial for record in records])]
+    metadata = meta.loads([record.metadata for record in records])
+    return [
+        Item(
+            record.id,
+            vector,
+            entry,
+            *(_1970 + timedelta(microseconds=time) for time in (record.created, record.updated)),
+        )
+        for record, vector, entry in zip(records, vectors, metadata, strict=True)
+    ]

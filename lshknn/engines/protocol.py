@@ -1,0 +1,107 @@
+"""What an engine provides. Its arguments have been checked, and it raises lshknn's errors alone."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lshknn.hashing.base import Effort, Hasher
+from lshknn.hashing.calibration import Calibration
+from lshknn.metadata import Metadata
+from lshknn.values import Item, Settings
+from lshknn.vectors import Floats
+
+
+class WouldBlock(Exception):
+    """A hurried call would have to wait or work for long. Nothing was changed: call again without hurry."""
+
+
+class Ask(NamedTuple):
+    """What a search wants for each of its queries."""
+
+    k: int
+    recall: float  # 1 for exact search
+    candidates: int | None = None  # rerank exactly this many
+    spare: int = 0  # hits wanted on top of k, to make up for those that the caller will leave out
+    metadata: bool = False
+    vectors: bool = False
+    threads: int | None = None
+    hurried: bool = False
+
+
+class Found(NamedTuple):
+    """The hits of all queries, nearest first. The flat members hold those of the first query, then the second, ..."""
+
+    distances: NDArray[np.float64]  # queries × hits; fewer hits than asked for only if there are no more items
+    ids: list[str]
+    metadata: list[Metadata] | None = None
+    vectors: Floats | None = None
+
+
+class Status(NamedTuple):
+    items: int
+    written: int  # items ever written, replaced and deleted ones included
+    hasher: Hasher | None
+    calibration: Calibration | None
+
+
+class View(Protocol):
+    """A collection's items at one moment, under one hasher: what fitting and calibration work on."""
+
+    @property
+    def status(self) -> Status: ...
+
+    def sample(self, size: int) -> tuple[list[str], Floats]:
+        """Up to `size` items, at random."""
+
+    def trial(self, queries: Floats, k: int, effort: Effort | None) -> Found:
+        """Search at the given effort, or exactly."""
+
+    def rehashed(self, hasher: Hasher) -> "View":
+        """The same items under another hasher. Searches do not see it until it is published."""
+
+    def publish(self, calibration: Calibration | None) -> None:
+        """Store the calibration, and switch the collection to this view's hasher if it came from `rehashed`."""
+
+
+class Table(Protocol):
+    """One collection. Each write is all or nothing, durable, and seen by the next read of any process."""
+
+    settings: Settings
+
+    def upsert(self, ids: Sequence[str], vectors: Floats, metadata: Sequence[Metadata | None] | None) -> None:
+        """The ids are distinct."""
+
+    def update(self, ids: Sequence[str], patches: Sequence[Metadata]) -> list[str]:
+        """Apply merge patches in order. Return the ids not found."""
+
+    def delete(self, ids: Sequence[str]) -> list[str]:
+        """The ids are distinct. Return those not found."""
+
+    def get(self, ids: Sequence[str], hurried: bool = False) -> list[Item]: ...
+
+    def scan(self, after: str | None, limit: int) -> list[Item]:
+        """Items in order of id."""
+
+    def search(self, queries: Floats, ask: Ask) -> Found: ...
+
+    def view(self) -> View: ...
+
+
+class Engine(Protocol):
+    """A store of collections."""
+
+    def create(self, name: str, settings: Settings) -> bool:
+        """False if the name is taken."""
+
+    def open(self, name: str, hurried: bool = False) -> Table: ...
+
+    def names(self) -> list[str]: ...
+
+    def drop(self, name: str) -> None: ...
+
+    def warm_up(self) -> None:
+        """Do now what would make first searches slow."""
+
+    def close(self) -> None: ...

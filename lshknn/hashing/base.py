@@ -1,0 +1,122 @@
+"""What every hash family gives: index entries for vectors, and a path of ever greater search efforts."""
+
+import math
+from abc import abstractmethod
+from typing import Annotated, Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, PlainSerializer
+from pydantic_core import CoreSchema, core_schema
+
+from lshknn import limits
+from lshknn.errors import InvalidInput
+from lshknn.hashing.sketch import Sketches
+from lshknn.vectors import Floats, Metric, as_vector, to_base64
+
+Indices = NDArray[np.intp]
+
+
+class Document(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class _StoredArray(Document):
+    shape: list[Annotated[int, Field(ge=1)]]
+    data: str = Field(description="Base64 of little-endian float32, row by row.")
+
+    def load(self) -> Floats:
+        array = as_vector(self.data)
+        if array.size != math.prod(self.shape) or not (np.abs(array) <= limits.NORM).all():
+            raise InvalidInput(f"expected {' × '.join(map(str, self.shape))} finite numbers")
+        return array.reshape(self.shape)
+
+
+def _array_schema(_: Any, handler: Any) -> CoreSchema:
+    def load(value: Any, parse: Any) -> Any:
+        return np.ascontiguousarray(value, np.float32) if isinstance(value, np.ndarray) else parse(value).load()
+
+    return core_schema.no_info_wrap_validator_function(load, handler.generate_schema(_StoredArray))
+
+
+Array = Annotated[
+    Floats,
+    GetPydanticSchema(_array_schema),
+    PlainSerializer(lambda array: _StoredArray(shape=array.shape, data=to_base64(array)), _StoredArray),
+]
+
+
+class Entries(NamedTuple):
+    """The index entries of a batch of vectors, one array element an entry. A vector has one or more."""
+
+    owners: Indices  # the position in the batch of the entry's vector
+    tokens: NDArray[np.uint32]
+    sketches: Sketches | None
+
+
+class Effort(NamedTuple):
+    """How hard one search tries. Each family says what the two numbers mean; more is always more thorough."""
+
+    reach: float
+    margin: float
+
+
+class Parameters(Document):
+    """What a user may fix about a family. `fit` picks whatever is left open."""
+
+
+class Hasher(Document):
+    """Fitted hash functions. They hold the matrices themselves, so that every reader derives the same tokens."""
+
+    family: str
+    metric: Metric
+    dim: int = Field(ge=1, le=limits.DIM)
+
+    @classmethod
+    @abstractmethod
+    def sample_size(cls, count: int, parameters: Any) -> int:
+        """How many of `count` stored vectors a fit can make use of."""
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, sample: Floats, metric: Metric, count: int, parameters: Any) -> Self:
+        """Fit for a collection of about `count` vectors like those in `sample`."""
+
+    @abstractmethod
+    def encode(self, vectors: Floats) -> Entries: ...
+
+    @abstractmethod
+    def next_effort(self, effort: Effort | None, recall: float, k: int, count: int) -> Effort | None:
+        """What to try after `effort` gave `recall` among `count` items; None where exact search is as cheap."""
+
+    @abstractmethod
+    def describe(self) -> dict[str, int | float]:
+        """The parameters in force, by the names that `fit` takes."""
+
+
+def held_out(vectors: Floats) -> NDArray[np.bool_]:
+    """Mark the quarter of all vectors that no fit learns from, and that calibration takes its queries from.
+
+    A vector that shaped the hash functions finds its neighbours more easily than a new one, so it would flatter
+    them. The choice goes by content, so it holds whether a vector comes in a sample, from the store, or both.
+    """
+    weights = np.arange(1, 2 * vectors.shape[1], 2, dtype=np.uint32) * np.uint32(0x9E3779B1)
+    words = np.ascontiguousarray(vectors).view(np.uint32)
+    mixed = np.concatenate([(words[part] ^ words[part] >> 15) @ weights for part in chunks(*words.shape)])
+    return np.asarray((mixed ^ mixed >> 16) * np.uint32(0x85EBCA6B) >> 30 == 0)
+
+
+def training_part(sample: Floats, most: int, rng: np.random.Generator) -> Floats:
+    """Up to `most` vectors that are not held out, shuffled. A sample too small to share is used whole."""
+    rows = np.flatnonzero(~held_out(sample))
+    return sample[rng.permutation(rows if len(rows) >= 64 else len(sample))[:most]]
+
+
+def chunks(rows: int, width: int, elements: int = 1 << 20) -> list[slice]:
+    """Cut `rows` into pieces whose temporaries stay in the processor's cache. There is always at least one."""
+    step = max(1, elements // width)
+    return [slice(start, start + step) for start in range(0, max(rows, 1), step)]
+
+
+def squares(rows: NDArray[Any]) -> NDArray[Any]:
+    return np.asarray(np.einsum("...i,...i->...", rows, rows))

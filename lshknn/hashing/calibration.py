@@ -1,0 +1,59 @@
+"""The measured ladder from a recall target to the search effort that meets it."""
+
+import bisect
+import math
+
+from pydantic import Field
+
+from lshknn.hashing.base import Document, Effort
+
+
+class Rung(Document):
+    recall: float = Field(le=1, description="A lower confidence bound of the recall measured at this effort.")
+    reach: float = Field(ge=0)
+    margin: float = Field(ge=0)
+
+
+class Ladder(Document):
+    k: int = Field(ge=1)
+    rungs: list[Rung] = Field(description="In rising order of recall and effort.")
+
+    def effort(self, recall: float) -> Effort | None:
+        above = bisect.bisect_left([rung.recall for rung in self.rungs], recall)
+        if above == len(self.rungs):
+            return None
+        low, high = self.rungs[max(above - 1, 0)], self.rungs[above]
+        # Each step in effort removes about the same share of the remaining misses.
+        misses = [math.log(1.0001 - value) for value in (recall, low.recall, high.recall)]
+        return _between(Effort(low.reach, low.margin), Effort(high.reach, high.margin), *misses)
+
+
+class Calibration(Document):
+    count: int = Field(ge=1, description="How many items the collection held when it was measured.")
+    written: int = Field(ge=0, description="How many had been written to it by then, in all.")
+    ladders: list[Ladder] = Field(description="In rising order of k.")
+
+    def effort(self, k: int, recall: float) -> Effort | None:
+        """None where no measured effort is known to suffice: only exact search then keeps the promise."""
+        above = bisect.bisect_left([ladder.k for ladder in self.ladders], k)
+        if above == len(self.ladders):
+            return None
+        high = self.ladders[above]
+        low = high if high.k == k else self.ladders[max(above - 1, 0)]
+        low_effort, high_effort = low.effort(recall), high.effort(recall)
+        if low_effort is None or high_effort is None:
+            return None
+        return _between(low_effort, high_effort, math.log(k), math.log(low.k), math.log(high.k))
+
+    def holds(self, count: int, written: int) -> bool:
+        """False once the collection is too unlike the one measured. Normally it is measured again well before."""
+        return self.turnover(count, written) < 2
+
+    def turnover(self, count: int, written: int) -> float:
+        """How far the collection has moved on since: 1 when as many items again were written, or half deleted."""
+        return max((written - self.written) / self.count, self.count / max(count, 1) - 1)
+
+
+def _between(low: Effort, high: Effort, at: float, start: float, end: float) -> Effort:
+    share = (at - start) / (end - start) if end != start else 1.0
+    return Effort(*(a + share * (b - a) for a, b in zip(low, high, strict=True)))

@@ -1,0 +1,131 @@
+"""The `cells` family: a vector's token is its nearest centroid, and its sketch codes the residual.
+
+Effort. Under `l2` and `cosine`, a search stops at the first cell with
+    (its squared distance − the nearest cell's) × rank^¼ > reach × the k-th best squared distance so far.
+Under `dot`, it stops at the first cell with
+    q·centroid + reach × |q| × the cell's radius < the k-th best product so far.
+It then reranks every item whose estimate is within `margin` deviations of the k-th best estimate.
+"""
+
+import math
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from lshknn.errors import InvalidInput
+from lshknn.hashing import kmeans
+from lshknn.hashing.base import Array, Effort, Entries, Hasher, Parameters, squares, training_part
+from lshknn.hashing.sketch import Bits, sketch
+from lshknn.hashing.space import Space
+from lshknn.hashing.survey import MAX_WIDTH, Survey, principal_axes
+from lshknn.vectors import Floats, Metric
+
+MAX_CELLS = 65_536
+POINTS_A_CELL = 48
+
+
+class CellsParameters(Parameters):
+    width: int | None = Field(None, ge=16, le=MAX_WIDTH, multiple_of=16, description="Dimensions sketched.")
+    cells: int | None = Field(None, ge=1, le=MAX_CELLS, description="The most centroids to fit.")
+    bits: Bits | None = Field(None, description="Bits a dimension in a sketch.")
+    spill: float | None = Field(None, ge=0, le=1, description="The share of items filed in a second cell.")
+
+    def cells_for(self, count: int) -> int:
+        # Routing costs in proportion to the number of cells and scanning about inversely, so √count balances them.
+        return self.cells or min(MAX_CELLS, max(1, round(3.5 * math.sqrt(count))))
+
+
+class Cells(Hasher):
+    family: Literal["cells"] = "cells"
+    space: Space
+    projection: Array = Field(description="dim × width: principal axes, randomly rotated.")
+    centroids: Array = Field(description="cells × width.")
+    bits: Bits
+    spill: float = Field(ge=0, le=1, description="The share of the sample that went to a second cell.")
+    spill_loss: float = Field(ge=0, description="An item gets a second cell whose loss is below this.")
+    tail_cosine: float = Field(ge=-1, le=1, description="The mean cosine between what two neighbours have dropped.")
+    tail_noise: float = Field(ge=0, le=1, description="That cosine's standard deviation.")
+
+    @model_validator(mode="after")
+    def _shapes_agree(self) -> Self:
+        width = self.projection.shape[-1]
+        shapes = self.space.mean.shape, self.projection.shape, self.centroids.shape[1:]
+        if shapes != ((self.dim,), (self.dim, width), (width,)) or width % 16 or width > MAX_WIDTH:
+            raise InvalidInput("mean must be dim, projection dim × width and centroids cells × width; 16 divides width")
+        if np.abs(self.projection).max() > 1.01 or np.abs(self.centroids).max() > 1e15:
+            raise InvalidInput("the projection's axes must have unit length, and centroids lie within 1e15")
+        return self
+
+    @property
+    def width(self) -> int:
+        return int(self.projection.shape[1])
+
+    @property
+    def drops_dimensions(self) -> bool:
+        return self.width < self.dim
+
+    @classmethod
+    def sample_size(cls, count: int, parameters: CellsParameters) -> int:
+        return max(4096, parameters.cells_for(count) * POINTS_A_CELL * 4 // 3)
+
+    @classmethod
+    def fit(cls, sample: Floats, metric: Metric, count: int, parameters: CellsParameters) -> Self:
+        if (parameters.cells or 1) > len(sample):
+            raise InvalidInput(f"{parameters.cells} cells need at least as many sample vectors, not {len(sample)}")
+        rng = np.random.default_rng(0)
+        sample = training_part(sample, cls.sample_size(count, parameters), rng)
+        space = Space.fit(sample, metric)
+        points, queries = space.items(sample, metric), space.queries(sample[:512], metric)
+        axes = principal_axes(points, queries)
+        cells = parameters.cells or min(parameters.cells_for(count), max(1, len(sample) // 12))
+        survey = Survey(points, queries, axes, metric, min(cells, len(sample)), count)
+        plan = survey.cheapest(parameters.width, parameters.bits, parameters.spill)
+
+        # The rotation spreads the variance evenly over the coordinates, as the sketch's one grid needs.
+        kept = min(plan.width, axes.shape[1])
+        rotation = np.linalg.qr(rng.standard_normal((plan.width, plan.width)))[0][:kept].astype(np.float32)
+        projection = to_bfloat16(axes[:, :kept] @ rotation)
+        return cls(
+            metric=metric,
+            dim=sample.shape[1],
+            space=space,
+            projection=projection,
+            centroids=survey.centroids @ projection,
+            bits=plan.bits,
+            spill=plan.spill,
+            spill_loss=survey.spill_loss(plan.spill),
+            tail_cosine=plan.tail_cosine,
+            tail_noise=plan.tail_noise,
+        )
+
+    def encode(self, vectors: Floats) -> Entries:
+        points = self.space.items(vectors, self.metric)
+        projected = points @ self.projection
+        tails = np.sqrt(np.maximum(squares(points) - squares(projected), 0)) * self.drops_dimensions
+        owners = np.arange(len(points))
+        if self.spill:
+            homes = kmeans.two_nearest(projected, self.centroids)
+            spilled = np.flatnonzero(homes.loss < self.spill_loss)
+            owners, cells = np.r_[owners, spilled], np.r_[homes.first, homes.second[spilled]]
+        else:
+            cells = kmeans.nearest(projected, self.centroids)
+        sketches = sketch(projected[owners] - self.centroids[cells], tails[owners], self.bits)
+        return Entries(owners, cells.astype(np.uint32), sketches)
+
+    def next_effort(self, effort: Effort | None, recall: float, k: int, count: int) -> Effort | None:
+        if effort is None:
+            return Effort(0.05, 0.0)
+        if effort.reach > 1e4:
+            return None
+        # The margin follows the share of neighbours still missed, which keeps the sketch's losses a small part of it.
+        margin = max(effort.margin + 0.08, -0.3 * math.log(1.0005 - recall))
+        return Effort(effort.reach * (1.6 if recall < 0.7 or effort.margin > 2.5 else 1.2), margin * 1.02)
+
+    def describe(self) -> dict[str, int | float]:
+        return {"width": self.width, "cells": len(self.centroids), "bits": self.bits, "spill": self.spill}
+
+
+def to_bfloat16(values: Floats) -> Floats:
+    """Round to the upper 16 bits of float32, so that an engine can store two numbers in a word."""
+    return np.asarray((values.astype(np.float32).view(np.uint32) + 0x8000) & np.uint32(0xFFFF0000)).view(np.float32)

@@ -1,0 +1,76 @@
+"""k-means, and the choice of one or two cells for a point."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from lshknn.hashing.base import Indices, chunks, squares
+from lshknn.vectors import Floats
+
+RIVALS = 4  # how many next-nearest cells compete to be a point's second
+
+
+def _distances(points: Floats, centroids: Floats) -> Iterator[tuple[slice, Floats]]:
+    """Yield |c|² − 2 p·c, the squared distance less |p|², a chunk of points at a time."""
+    weights = np.vstack([-2 * centroids.T, squares(centroids)])
+    for part in chunks(len(points), len(centroids), 1 << 21):
+        yield part, np.pad(points[part], ((0, 0), (0, 1)), constant_values=1) @ weights
+
+
+def nearest(points: Floats, centroids: Floats) -> Indices:
+    return np.concatenate([distances.argmin(axis=1) for _, distances in _distances(points, centroids)])
+
+
+class Homes(NamedTuple):
+    first: Indices
+    second: Indices
+    loss: Floats  # how much worse the second cell is than the first, as a ratio: near 1 on a border
+
+
+def two_nearest(points: Floats, centroids: Floats) -> Homes:
+    """The second cell is near, and its residual is at right angles to the first (SOAR: Sun et al., 2023).
+
+    The queries that miss the first cell lie along its residual, so they are unlikely to miss the second too.
+    """
+    homes = Homes(np.empty(len(points), np.intp), np.empty(len(points), np.intp), np.empty(len(points), np.float32))
+    for part, distances in _distances(points, centroids):
+        rows = np.arange(len(distances))
+        cells = np.empty((len(rows), min(1 + RIVALS, len(centroids))), np.intp)
+        for rank in range(cells.shape[1]):
+            cells[:, rank] = distances.argmin(axis=1)
+            distances[rows, cells[:, rank]] = np.inf
+        residuals = points[part, None] - centroids[cells]
+        norms = np.maximum(squares(residuals), 1e-30)
+        along = np.einsum("ijk,ik->ij", residuals, residuals[:, 0] / np.sqrt(norms[:, :1]))
+        with np.errstate(over="ignore"):
+            losses = (norms + along**2) / norms[:, :1]
+        losses[:, 0] = np.inf
+        best = losses.argmin(axis=1)
+        homes.first[part], homes.second[part], homes.loss[part] = cells[:, 0], cells[rows, best], losses[rows, best]
+    return homes
+
+
+def means(points: Floats, cells: Indices) -> Floats:
+    """The mean of each cell that has points, in cell order."""
+    ends = np.cumsum(np.unique(cells, return_counts=True)[1])
+    return np.array([points[members].mean(axis=0) for members in np.split(np.argsort(cells), ends[:-1])])
+
+
+def _refine(points: Floats, centroids: Floats, rounds: int) -> Floats:
+    for _ in range(rounds):
+        centroids = means(points, nearest(points, centroids))
+    return centroids
+
+
+def kmeans(points: Floats, count: int) -> Floats:
+    """At most `count` centroids for shuffled points.
+
+    Coarse groups are split in proportion to their sizes first. That is far cheaper than the rounds over all
+    centroids which it saves, and it leaves cells of more even size.
+    """
+    groups = nearest(points, _refine(points[: 16 * count], points[: math.isqrt(count)], 8))
+    quotas = np.diff(np.cumsum(np.bincount(groups)) * count // len(points), prepend=0)
+    parts = ((points[groups == group], quota) for group, quota in enumerate(quotas) if quota)
+    return _refine(points, np.concatenate([_refine(part, part[:quota], 6) for part, quota in parts]), 5)

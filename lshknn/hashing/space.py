@@ -1,0 +1,50 @@
+"""The space that hash functions work in: centred and of unit scale, whatever the offset and scale of the data."""
+
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from lshknn.hashing.base import Array, Document, chunks, squares
+from lshknn.vectors import Floats, Metric
+
+CLIP = 1e12  # coordinates of wild outliers stop here, so that no sum of squares overflows float32
+
+
+def directions(vectors: Floats) -> NDArray[np.float64]:
+    wide = vectors.astype(np.float64)
+    return np.asarray(wide / np.maximum(np.sqrt(squares(wide)), 1e-300)[:, None])
+
+
+def _points(vectors: Floats, metric: Metric) -> NDArray[np.float64]:
+    return directions(vectors) if metric == "cosine" else vectors.astype(np.float64)
+
+
+class Space(Document):
+    """An item x lies at (x − mean) × gain. Under `cosine`, x is first scaled to unit length."""
+
+    mean: Array
+    gain: float = Field(gt=0, le=1e60)
+
+    @classmethod
+    def fit(cls, sample: Floats, metric: Metric) -> Self:
+        points = _points(sample[:8192], metric)
+        # Medians, so that a few outliers cannot crush the rest to zero.
+        mean = np.median(points, axis=0).astype(np.float32)
+        lengths = np.sqrt(squares(points - mean))
+        typical = np.median(lengths[lengths > 0]) if lengths.any() else 1.0
+        return cls(mean=mean, gain=min(1 / float(typical), 1e60))
+
+    def items(self, vectors: Floats, metric: Metric) -> Floats:
+        placed = np.empty(vectors.shape, np.float32)
+        for part in chunks(*vectors.shape, 1 << 16):
+            points = _points(vectors[part], metric)
+            points -= self.mean
+            points *= self.gain
+            np.clip(points, -CLIP, CLIP, out=placed[part])
+        return placed
+
+    def queries(self, vectors: Floats, metric: Metric) -> Floats:
+        """Under `dot` only a query's direction matters, and moving all items alike changes no ranking."""
+        return directions(vectors).astype(np.float32) if metric == "dot" else self.items(vectors, metric)

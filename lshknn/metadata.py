@@ -1,0 +1,73 @@
+"""An item's metadata: any JSON object. Checked at the door, stored as JSON text, changed by merge patches."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from pydantic_core import PydanticSerializationError, from_json, to_json
+
+from lshknn import limits
+from lshknn.errors import InvalidInput
+
+Metadata = dict[str, Any]
+
+_LARGEST_INTEGER = 10**1000
+
+
+def checked(value: Any, id: str) -> Metadata:
+    """A copy of the metadata of item `id` in plain JSON types, or an error that names the field at fault."""
+    try:
+        if not isinstance(value, Mapping):
+            raise InvalidInput(f"expected an object, not {type(value).__name__}")
+        plain: Metadata = _plain(value, ())
+        if (size := len(to_json(plain))) > limits.METADATA_BYTES:
+            raise InvalidInput(f"it takes {size:,} bytes as JSON, and the limit is {limits.METADATA_BYTES:,}")
+    except InvalidInput as error:
+        raise InvalidInput(f"metadata of item {id!r}: {error}") from None
+    except PydanticSerializationError:
+        raise InvalidInput(f"metadata of item {id!r}: it holds text that is not valid Unicode") from None
+    return plain
+
+
+def _plain(value: Any, path: tuple[str, ...]) -> Any:
+    kind = type(value)
+    if kind is str or kind is bool or value is None or (kind is float and math.isfinite(value)):
+        return value
+    if kind is int and abs(value) < _LARGEST_INTEGER:
+        return value
+    if len(path) >= limits.METADATA_DEPTH and isinstance(value, Mapping | list | tuple):
+        raise InvalidInput(f"it is nested more than {limits.METADATA_DEPTH} deep")
+    if isinstance(value, Mapping):
+        if not all(isinstance(key, str) for key in value):
+            raise InvalidInput(f"the keys of {'.'.join(path) or 'the object'} must be strings")
+        return {key: _plain(member, (*path, key)) for key, member in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(member, (*path, str(i))) for i, member in enumerate(value)]
+    if isinstance(value, np.generic | np.ndarray) and value.dtype.kind in "biufU" and value.dtype != np.longdouble:
+        return _plain(value.tolist(), path)
+    found = {float: f"{value}" if kind is float else "", int: "too large a number"}.get(kind) or f"a {kind.__name__}"
+    raise InvalidInput(f"{'.'.join(path)!r} is {found}, which JSON cannot hold")
+
+
+def merged(target: Any, patch: Any) -> Any:
+    """Apply a JSON merge patch (RFC 7396): objects merge, null removes a field, and anything else replaces it."""
+    if not isinstance(patch, dict):
+        return patch
+    result = dict(target) if isinstance(target, dict) else {}
+    for key, value in patch.items():
+        if value is None:
+            result.pop(key, None)
+        else:
+            result[key] = merged(result.get(key), value)
+    return result
+
+
+def dumps(metadata: Metadata | None) -> bytes | None:
+    return to_json(metadata) if metadata else None
+
+
+def loads(texts: Sequence[bytes | None]) -> list[Metadata]:
+    """Parse what `dumps` gave, many in one call."""
+    parsed: list[Metadata] = from_json(b"[%b]" % b",".join([text or b"{}" for text in texts]))
+    return parsed

@@ -1,0 +1,97 @@
+"""An operation is one call of the public interface: its checked arguments, its HTTP route, and what it does."""
+
+import numbers
+import re
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, PlainValidator, ValidationError, WithJsonSchema
+
+from lshknn import limits
+from lshknn.engines.protocol import Engine, WouldBlock
+from lshknn.errors import InvalidInput, explain
+
+Reply = TypeVar("Reply")
+
+NAME_PATTERN = "^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$"
+
+
+class Route(NamedTuple):
+    method: str
+    path: str  # `{name}` stands for the collection
+    reply: Any  # the type of the reply, as pydantic writes and reads it
+    writes: bool = False
+    slow: bool = False  # it may take minutes, so a client sets no limit on its wait
+
+
+class Operation(BaseModel, Generic[Reply]):
+    """A Python call and an HTTP body make the same object. A local store runs it; the HTTP client sends it."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    route: ClassVar[Route]
+
+    @classmethod
+    def parse(cls, arguments: Any) -> Self:
+        try:
+            operation: Self = cls.__pydantic_validator__.validate_python(arguments)
+        except ValidationError as error:
+            raise explain(error) from None
+        return operation
+
+    def run(self, engine: Engine, name: str) -> Reply:
+        raise NotImplementedError
+
+    def hurry(self, engine: Engine, name: str) -> Reply:
+        """Run only if that takes about a millisecond at most; else raise WouldBlock."""
+        raise WouldBlock
+
+
+def check_name(name: Any) -> str:
+    if not isinstance(name, str) or not re.fullmatch(NAME_PATTERN, name):
+        raise InvalidInput(
+            f"{name!r:.120} is not a collection name: use 1 to 100 letters, digits, '_', '-' or '.',"
+            " starting with a letter or digit"
+        )
+    return name
+
+
+def as_id(value: Any) -> str:
+    if type(value) is not str:
+        if isinstance(value, str):
+            value = str.__str__(value)
+        elif isinstance(value, numbers.Integral) and not isinstance(value, bool) and abs(value) < 10**500:
+            value = str(int(value))
+        else:
+            raise InvalidInput(f"an id is a string or an integer, not {type(value).__name__}")
+    try:
+        size = len(value) if value.isascii() else len(value.encode())
+    except UnicodeEncodeError:
+        raise InvalidInput(f"the id {value!r:.60} is not valid Unicode") from None
+    if not 0 < size <= limits.ID_BYTES:
+        raise InvalidInput(f"an id takes 1 to {limits.ID_BYTES} bytes, and {value!r:.60} takes {size}")
+    return str(value)
+
+
+def is_bare(ids: Any) -> bool:
+    return isinstance(ids, str | bytes | Mapping) or not isinstance(ids, Iterable) or getattr(ids, "ndim", 1) == 0
+
+
+def as_ids(value: Any) -> list[str]:
+    """A bare id is one id."""
+    ids = []
+    for i, entry in enumerate([value] if is_bare(value) else value.tolist() if hasattr(value, "tolist") else value):
+        try:
+            ids.append(as_id(entry))
+        except InvalidInput as error:
+            raise InvalidInput(f"entry {i}: {error}") from None
+    return ids
+
+
+ID_SCHEMA = {
+    "description": 'The integer 7 is the id "7".',
+    "anyOf": [{"type": "string", "minLength": 1, "maxLength": limits.ID_BYTES}, {"type": "integer"}],
+}
+IDS_SCHEMA = {"anyOf": [{"type": "array", "items": ID_SCHEMA}, ID_SCHEMA]}
+Id = Annotated[Any, PlainValidator(as_id), WithJsonSchema(ID_SCHEMA)]
+Ids = Annotated[list[str], PlainValidator(as_ids), WithJsonSchema(IDS_SCHEMA)]

@@ -1,0 +1,146 @@
+"""Operations that search, and how their replies travel as JSON."""
+
+import math
+from typing import Annotated, Any, Literal, NotRequired
+
+import numpy as np
+from pydantic import AfterValidator, Field, PlainSerializer
+from typing_extensions import TypedDict
+
+from lshknn import limits, vectors
+from lshknn.engines.protocol import Ask, Engine, Found, WouldBlock
+from lshknn.errors import InvalidInput, NotFound
+from lshknn.metadata import Metadata
+from lshknn.operations.base import Id, Operation, Reply, Route
+from lshknn.values import Hits, Neighbors, Settings
+from lshknn.vectors import Matrix, Vector
+
+HURRIED_HITS, HURRIED_FLOATS = 200, 20_000  # past these, making the reply takes too long for an event loop
+
+
+class SearchHit(TypedDict):
+    id: str
+    distance: float
+    metadata: NotRequired[Metadata]
+    vector: NotRequired[Vector]
+
+
+class SearchReply(TypedDict):
+    hits: list[SearchHit]
+    took_ms: NotRequired[float]
+
+
+class BatchReply(TypedDict):
+    """One row a query. With fewer than k items, rows end in nulls."""
+
+    ids: list[list[str | None]]
+    distances: list[list[float | None]]
+    k: int
+    took_ms: NotRequired[float]
+
+
+def _hits_to_json(hits: Hits) -> Any:
+    rows: list[Any] = [{"id": id, "distance": distance} for id, distance in zip(hits.ids, hits.distances, strict=True)]
+    for key, column in zip(("metadata", "vector"), hits.details, strict=True):
+        for row, value in zip(rows, () if column is None else column, strict=False):
+            row[key] = value
+    return {"hits": rows}
+
+
+def _hits_from_json(reply: Any) -> Hits:
+    rows = reply["hits"]
+    columns: list[Any] = [[row.get(key) for row in rows] for key in ("id", "distance", "metadata", "vector")]
+    return Hits(*columns)
+
+
+def _neighbors_to_json(found: Neighbors) -> Any:
+    return {"ids": found.ids.tolist(), "distances": found.distances.tolist(), "k": found.ids.shape[1]}
+
+
+def _neighbors_from_json(reply: BatchReply) -> Neighbors:
+    distances = np.nan_to_num(np.array(reply["distances"], np.float64), nan=math.inf)
+    return Neighbors(np.array(reply["ids"], object).reshape(-1, reply["k"]), distances.reshape(-1, reply["k"]))
+
+
+class Searching(Operation[Reply]):
+    k: int = Field(10, ge=1, le=limits.K, description="How many hits a query gets.")
+    recall: float | None = Field(None, gt=0, le=1, description="The recall target; by default, the collection's.")
+    exact: bool = Field(False, description="Find the true nearest, by comparing with every item.")
+    candidates: int | None = Field(None, ge=1, le=limits.CANDIDATES, description="Rerank exactly this many items.")
+
+    def _recall(self, settings: Settings) -> float:
+        if (self.recall is not None) + self.exact + (self.candidates is not None) > 1:
+            raise InvalidInput("give only one of recall, exact and candidates")
+        if self.candidates and self.candidates < self.k:
+            raise InvalidInput(f"candidates ({self.candidates}) must be at least k ({self.k})")
+        return 1.0 if self.exact else self.recall or settings.recall
+
+
+class Search(Searching[Hits]):
+    """Find the items nearest to a vector, or to a stored item, which is then left out."""
+
+    route = Route(
+        "POST",
+        "/collections/{name}/search",
+        Annotated[SearchReply, AfterValidator(_hits_from_json), PlainSerializer(_hits_to_json, SearchReply)],
+    )
+
+    vector: Vector | None = None
+    id: Id | None = None
+    include: tuple[Literal["metadata", "vector"], ...] = Field(("metadata",), description="What hits carry.")
+
+    def hurry(self, engine: Engine, name: str) -> Hits:
+        return self.run(engine, name, hurried=True)
+
+    def run(self, engine: Engine, name: str, hurried: bool = False) -> Hits:
+        table, k, id = engine.open(name, hurried), self.k, self.id
+        settings, with_vectors = table.settings, "vector" in self.include
+        if (self.vector is None) == (id is None):
+            raise InvalidInput("give one of vector and id")
+        if hurried and (k > HURRIED_HITS or with_vectors * k * settings.dim > HURRIED_FLOATS):
+            raise WouldBlock
+        recall, metadata = self._recall(settings), "metadata" in self.include
+        ask = Ask(k, recall, self.candidates, id is not None, metadata, with_vectors, 1, hurried)
+        if self.vector is not None:
+            found = table.search(vectors.check(self.vector[None], settings.dim, settings.metric, _the_vector), ask)
+            return Hits(found.ids, found.distances.tolist()[0], found.metadata, found.vectors)
+        if not (items := table.get([str(id)], hurried)):
+            raise NotFound(f"there is no item {id!r} in {name!r}")
+        return _without(table.search(items[0].vector[None], ask), items[0].id, k)
+
+
+def _the_vector(_: int) -> str:
+    return "the vector"
+
+
+def _without(found: Found, id: str, k: int) -> Hits:
+    kept = [i for i, other in enumerate(found.ids) if other != id][:k]
+    columns = (found.ids, found.distances.tolist()[0], found.metadata, found.vectors)
+    picked: list[Any] = [None if column is None else [column[i] for i in kept] for column in columns]
+    return Hits(*picked)
+
+
+class SearchBatch(Searching[Neighbors]):
+    """Find the ids and distances of the items nearest to each of many vectors, on all cores."""
+
+    route = Route(
+        "POST",
+        "/collections/{name}/search/batch",
+        Annotated[BatchReply, AfterValidator(_neighbors_from_json), PlainSerializer(_neighbors_to_json, BatchReply)],
+        slow=True,
+    )
+
+    vectors: Matrix
+    threads: int | None = Field(None, ge=1, description="The most cores to use.")
+
+    def run(self, engine: Engine, name: str) -> Neighbors:
+        table, count, k = engine.open(name), len(self.vectors), self.k
+        if count * k > limits.BATCH_HITS:
+            raise InvalidInput(f"{count:,} queries × k = {k:,} is over {limits.BATCH_HITS:,} hits: split the batch")
+        queries = vectors.check(self.vectors, table.settings.dim, table.settings.metric, "vector {}".format)
+        found = table.search(queries, Ask(k, self._recall(table.settings), self.candidates, threads=self.threads))
+        ids, distances = np.fromiter(found.ids, object, len(found.ids)).reshape(found.distances.shape), found.distances
+        if (missing := k - distances.shape[1]) > 0:
+            ids = np.hstack([ids, np.full((count, missing), None)])
+            distances = np.hstack([distances, np.full((count, missing), math.inf)])
+        return Neighbors(ids, distances)

@@ -1,0 +1,161 @@
+"""Operations that change items. Each is checked whole before anything is written."""
+
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, ClassVar
+
+from pydantic import Field, PlainValidator, ValidationInfo, WithJsonSchema, model_validator
+
+from lshknn import metadata as meta
+from lshknn import vectors
+from lshknn.engines.protocol import Engine
+from lshknn.errors import InvalidInput
+from lshknn.metadata import Metadata
+from lshknn.operations.base import ID_SCHEMA, Ids, Operation, Route, is_bare
+from lshknn.tuning.fit import keep_calibrated
+from lshknn.values import Written
+from lshknn.vectors import MATRIX_JSON, VECTOR_SCHEMA, Floats
+
+_OBJECT = {"type": "object"}
+
+
+def _ids(info: ValidationInfo) -> list[str]:
+    """The ids that a column belongs to. Faults in the other columns are reported by id, so these come first."""
+    if "ids" not in info.data:
+        raise InvalidInput("not checked, as the ids are at fault")
+    return list(info.data["ids"])
+
+
+def _one_each(count: int, ids: list[str]) -> None:
+    if count != len(ids):
+        raise InvalidInput(f"expected {len(ids)}, one for each id, not {count}")
+
+
+def _vector_column(value: Any, info: ValidationInfo) -> Floats:
+    ids = _ids(info)
+    if isinstance(value, list | tuple):
+        _one_each(len(value), ids)
+    matrix = vectors.as_matrix(value, lambda i: f"the vector of item {ids[i]!r}")
+    _one_each(len(matrix), ids)
+    return matrix
+
+
+def _object_column(value: Any, info: ValidationInfo) -> list[Metadata]:
+    ids = _ids(info)
+    if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
+        raise InvalidInput("expected a list, with an object for each id")
+    entries = list(value)
+    _one_each(len(entries), ids)
+    return [{} if entry is None else meta.checked(entry, id) for id, entry in zip(ids, entries, strict=True)]
+
+
+Objects = Annotated[
+    list[Metadata],
+    PlainValidator(_object_column),
+    WithJsonSchema({"type": "array", "items": {"anyOf": [_OBJECT, {"type": "null"}]}}),
+]
+
+
+class Write(Operation[Written]):
+    wait: bool = Field(True, description="If false, the write may take about a second to become searchable.")
+
+
+def _or_item_by_item(schema: dict[str, Any], kind: type["ColumnWrite"]) -> None:
+    fields = {field: field_schema for field, (_, field_schema) in kind.columns.items()}
+    required = [field for field, (column, _) in kind.columns.items() if column in schema["required"]]
+    item = {"type": "object", "properties": fields, "required": required, "additionalProperties": False}
+    properties = {"items": {"type": "array", "items": item}, "wait": schema["properties"]["wait"]}
+    by_column = {key: schema.pop(key) for key in ("type", "properties", "required", "additionalProperties")}
+    by_item = {**by_column, "properties": properties, "required": ["items"]}
+    schema["anyOf"] = [{"title": "Item by item", **by_item}, {"title": "Column by column", **by_column}]
+
+
+class ColumnWrite(Write, json_schema_extra=_or_item_by_item):
+    """Takes a list for each field, as Python passes them, or the same as `items`, one object an item."""
+
+    columns: ClassVar[dict[str, tuple[str, dict[str, Any]]]]  # an item's field → its column, and its schema
+
+    ids: Ids
+
+    @model_validator(mode="before")
+    @classmethod
+    def _to_columns(cls, body: Any) -> Any:
+        if not isinstance(body, dict):
+            return body
+        names = [column for column, _ in cls.columns.values()]
+        if "items" not in body:
+            if "ids" in body and is_bare(body["ids"]):  # a bare id may come with bare values
+                return body | {name: [body[name]] for name in names[1:] if _is_one_value(body.get(name))}
+            return body
+        items = body["items"]
+        if not isinstance(items, list) or any(name in body for name in names):
+            raise InvalidInput(f"give either `items`, a list of objects, or the lists {', '.join(names)}")
+        required = {field for field, (column, _) in cls.columns.items() if cls.model_fields[column].is_required()}
+        for i, item in enumerate(items):
+            if not isinstance(item, dict):
+                raise InvalidInput(f"items[{i}]: expected an object")
+            if not required <= item.keys() <= cls.columns.keys():
+                field = min(item.keys() - cls.columns.keys() or required - item.keys())
+                raise InvalidInput(f"items[{i}].{field}: {'unknown field' if field in item else 'Field required'}")
+        columns = {column: [item.get(field) for item in items] for field, (column, _) in cls.columns.items()}
+        return {key: value for key, value in body.items() if key != "items"} | columns
+
+
+def _is_one_value(value: Any) -> bool:
+    """An object or a vector, as against a list of them."""
+    if isinstance(value, list | tuple):
+        return bool(value) and not isinstance(value[0], Iterable | None)
+    return isinstance(value, str | Mapping) or getattr(value, "ndim", None) == 1
+
+
+class Upsert(ColumnWrite):
+    """Add items, or replace those with the same id. Of an id given twice, the last wins."""
+
+    route = Route("POST", "/collections/{name}/items", Written, writes=True)
+    columns: ClassVar = {
+        "id": ("ids", ID_SCHEMA),
+        "vector": ("vectors", VECTOR_SCHEMA),
+        "metadata": ("metadata", _OBJECT),
+    }
+
+    vectors: Annotated[Floats, PlainValidator(_vector_column), *MATRIX_JSON]
+    metadata: Objects | None = None
+
+    def run(self, engine: Engine, name: str) -> Written:
+        table, ids, metadata = engine.open(name), self.ids, self.metadata
+        settings = table.settings
+        matrix = vectors.check(self.vectors, settings.dim, settings.metric, lambda i: f"the vector of item {ids[i]!r}")
+        if len(set(ids)) < len(ids):
+            last = list({id: i for i, id in enumerate(ids)}.values())
+            ids, matrix, metadata = [ids[i] for i in last], matrix[last], metadata and [metadata[i] for i in last]
+        if ids:
+            table.upsert(ids, matrix, metadata)
+            keep_calibrated(table)
+        return Written(len(ids), [])
+
+
+class Update(ColumnWrite):
+    """Change the metadata of items by JSON merge patches (RFC 7396)."""
+
+    route = Route("PATCH", "/collections/{name}/items", Written, writes=True)
+    columns: ClassVar = {"id": ("ids", ID_SCHEMA), "metadata": ("patches", _OBJECT)}
+
+    patches: Objects
+
+    def run(self, engine: Engine, name: str) -> Written:
+        table = engine.open(name)
+        missing = list(dict.fromkeys(table.update(self.ids, self.patches))) if self.ids else []
+        return Written(len(set(self.ids)) - len(missing), missing)
+
+
+class Delete(Write):
+    """Delete items by id."""
+
+    route = Route("POST", "/collections/{name}/delete", Written, writes=True)
+
+    ids: Ids
+
+    def run(self, engine: Engine, name: str) -> Written:
+        table, ids = engine.open(name), list(dict.fromkeys(self.ids))
+        missing = table.delete(ids) if ids else []
+        keep_calibrated(table)
+        return Written(len(ids) - len(missing), missing)

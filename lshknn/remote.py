@@ -1,0 +1,79 @@
+"""Send operations to a running lshknn service."""
+
+import functools
+from typing import Any
+from urllib.parse import unquote
+
+import urllib3
+from pydantic import TypeAdapter
+from pydantic_core import from_json
+
+from lshknn import limits
+from lshknn.errors import Conflict, InvalidInput, NotFound, Unauthorized, Unavailable
+from lshknn.operations.base import Operation, Reply
+
+BASE64_PREFERENCE = "vectors=base64"  # sent as a Prefer header
+_ERRORS = {
+    400: InvalidInput,
+    401: Unauthorized,
+    403: Unauthorized,
+    404: NotFound,
+    409: Conflict,
+    413: InvalidInput,
+    422: InvalidInput,
+}
+
+
+@functools.cache
+def reply_adapter(kind: type[Operation[Any]]) -> TypeAdapter[Any]:
+    return TypeAdapter(kind.route.reply)
+
+
+class Remote:
+    def __init__(self, url: str, *, api_key: str | None, timeout: float) -> None:
+        try:
+            parts = urllib3.util.parse_url(url)
+            self._pool = urllib3.connection_from_url(url, maxsize=32)
+        except urllib3.exceptions.HTTPError:
+            raise InvalidInput("the service's URL is malformed") from None  # it may hold a key, so it is not shown
+        self._address, self._prefix = f"{parts.scheme}://{parts.netloc}", (parts.path or "").rstrip("/")
+        self._timeouts = urllib3.Timeout(timeout, timeout, timeout), urllib3.Timeout(connect=timeout, read=None)
+        self._headers = {"content-type": "application/json", "prefer": BASE64_PREFERENCE}
+        if key := api_key or unquote((parts.auth or "").partition(":")[2]):
+            if not (key.isascii() and key.isprintable()):
+                raise InvalidInput("an API key is made of printable ASCII characters")
+            self._headers["authorization"] = f"Bearer {key}"
+
+    def run(self, name: str, operation: Operation[Reply]) -> Reply:
+        route = operation.route
+        body = operation.__pydantic_serializer__.to_json(operation, exclude_none=True, context="base64")
+        if len(body) > limits.BODY_BYTES:
+            raise InvalidInput(f"the request takes {len(body):,} bytes, over {limits.BODY_BYTES:,}: send it in batches")
+        try:
+            response = self._pool.urlopen(
+                route.method,
+                self._prefix + route.path.format(name=name),
+                None if route.method in ("GET", "DELETE") else body,
+                self._headers,
+                # The service may have closed an idle connection just now. Only reads are safe to send twice.
+                retries=urllib3.Retry(
+                    total=int(not route.writes), allowed_methods=None, respect_retry_after_header=False
+                ),
+                redirect=False,
+                timeout=self._timeouts[route.slow],
+            )
+        except urllib3.exceptions.HTTPError as error:
+            raise Unavailable(f"no answer from {self._address}: {getattr(error, 'reason', error)}") from None
+        try:
+            if response.status == 200:
+                reply: Reply = reply_adapter(type(operation)).validate_json(response.data)
+                return reply
+            detail = str(from_json(response.data)["detail"])
+        except (ValueError, KeyError, TypeError):
+            raise Unavailable(
+                f"{self._address} answered with status {response.status}, and not as lshknn does"
+            ) from None
+        raise _ERRORS.get(response.status, Unavailable)(detail)
+
+    def close(self) -> None:
+        self._pool.close()

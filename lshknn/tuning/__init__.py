@@ -1,0 +1,1 @@
+"""Fitting and calibration, for any engine."""

@@ -1,0 +1,127 @@
+"""What calls return."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, NamedTuple, overload
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field
+
+from lshknn import limits
+from lshknn.metadata import Metadata
+from lshknn.vectors import Metric, Vector
+
+
+class Settings(BaseModel):
+    """What is fixed when a collection is created."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    dim: int = Field(ge=1, le=limits.DIM, description="The length of every vector.")
+    metric: Metric = "cosine"
+    recall: float = Field(
+        0.98, gt=0, le=1, description="The share of the true nearest that a search finds, on average."
+    )
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """A collection's hash functions, in brief."""
+
+    family: str
+    parameters: dict[str, int | float]
+    calibrated: bool  # while False, searches are exact
+
+
+@dataclass(frozen=True)
+class Info:
+    """A collection's settings and size. `model` is None before the first fit."""
+
+    name: str
+    dim: int
+    metric: Metric
+    recall: float
+    count: int
+    model: ModelInfo | None
+
+
+@dataclass(frozen=True)
+class Written:
+    """How many distinct items a write changed, and the ids that it did not find."""
+
+    count: int
+    not_found: list[str]
+
+
+def _fields_equal(a: Any, b: Any) -> bool:
+    """Equality for dataclasses that hold a vector, whose own == gives an array."""
+    pairs = ((getattr(a, name), getattr(b, name)) for name in a.__slots__)
+    return type(a) is type(b) and all(
+        np.array_equal(x, y) if np.ndarray in (type(x), type(y)) else x == y for x, y in pairs
+    )
+
+
+@dataclass(slots=True, eq=False)
+class Item:
+    """A stored item. Its times are in UTC."""
+
+    id: str
+    vector: Vector
+    metadata: Metadata
+    created: datetime
+    updated: datetime
+
+    __eq__ = _fields_equal
+
+
+@dataclass(slots=True, eq=False)
+class Hit:
+    """An item that a search found. `metadata` and `vector` are there only if they were included."""
+
+    id: str
+    distance: float
+    metadata: Metadata | None = None
+    vector: Vector | None = None
+    score: float | None = None  # set only where the ranking is not by distance
+
+    __eq__ = _fields_equal
+
+
+class Hits(Sequence[Hit]):
+    """The hits of one search, nearest first. `ids` and `distances` give those columns without making a Hit of each."""
+
+    __slots__ = ("details", "distances", "ids")
+
+    def __init__(self, ids: list[str], distances: list[float], metadata: Any = None, vectors: Any = None) -> None:
+        self.ids, self.distances, self.details = ids, distances, (metadata, vectors)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __iter__(self) -> Iterator[Hit]:
+        metadata, vectors = ([None] * len(self.ids) if column is None else column for column in self.details)
+        return map(Hit, self.ids, self.distances, metadata, vectors)
+
+    @overload
+    def __getitem__(self, index: int) -> Hit: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Hits": ...
+    def __getitem__(self, index: Any) -> Any:
+        columns = (self.ids, self.distances, *self.details)
+        picked: list[Any] = [None if column is None else column[index] for column in columns]
+        return Hits(*picked) if isinstance(index, slice) else Hit(*picked)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return f"Hits({list(self)})"
+
+
+class Neighbors(NamedTuple):
+    """The hits of a batch, queries × k, nearest first. With fewer than k items, rows end in None and infinity."""
+
+    ids: NDArray[np.object_]
+    distances: NDArray[np.float64]

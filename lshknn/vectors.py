@@ -1,0 +1,104 @@
+"""Vectors at the door: from lists, arrays or base64 to checked float32, and back to JSON."""
+
+import base64
+import binascii
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import PlainSerializer, PlainValidator, SerializationInfo, WithJsonSchema
+
+from lshknn import limits
+from lshknn.errors import InvalidInput
+
+Metric = Literal["l2", "cosine", "dot"]
+Floats = NDArray[np.float32]
+
+_FLOAT32 = np.dtype(np.float32)
+_MAX_SQUARE = limits.NORM**2
+
+
+def to_base64(array: NDArray[Any]) -> str:
+    return base64.b64encode(array.astype("<f4", copy=False).tobytes()).decode()
+
+
+def _floats(value: Any) -> Floats:
+    if type(value) is np.ndarray and value.dtype is _FLOAT32:
+        return value
+    if isinstance(value, str):
+        try:
+            return np.frombuffer(binascii.a2b_base64(value, strict_mode=True), "<f4")
+        except ValueError:
+            raise InvalidInput("a vector given as text must be base64 of little-endian float32") from None
+    try:
+        array = np.asarray(value)
+        if array.dtype == object and array.ndim == 1 and not any(isinstance(entry, str) for entry in array):
+            array = np.array(array.tolist(), np.float64)  # integers past 64 bits, decimals, a column of arrays
+    except (ValueError, TypeError, OverflowError):
+        raise InvalidInput("expected numbers only, in a flat list") from None
+    if array.dtype.kind not in "fiub":
+        raise InvalidInput("expected numbers only")
+    with np.errstate(over="ignore"):  # what overflows becomes infinite, which `check` names
+        return array.astype(np.float32)
+
+
+def as_vector(value: Any) -> Floats:
+    vector = _floats(value)
+    if vector.ndim != 1:
+        raise InvalidInput(f"expected one vector, not an array of shape {vector.shape}")
+    return vector
+
+
+def as_matrix(value: Any, name: Callable[[int], str] = "vector {}".format) -> Floats:
+    """One row a vector. `name` says which row is at fault."""
+    if not isinstance(value, list | tuple):
+        matrix = _floats(value)
+        if matrix.ndim != 2 and matrix.shape != (0,):
+            raise InvalidInput(f"expected a list of vectors, not an array of shape {matrix.shape}")
+        return matrix if matrix.ndim == 2 else matrix.reshape(0, 0)
+    rows = []
+    for i, row in enumerate(value):
+        try:
+            rows.append(as_vector(row))
+        except InvalidInput as error:
+            raise InvalidInput(f"{name(i)}: {error}") from None
+        if len(rows[i]) != len(rows[0]):
+            raise InvalidInput(f"{name(i)} has {len(rows[i])} dimensions, but {name(0)} has {len(rows[0])}")
+    return np.array(rows) if rows else np.empty((0, 0), np.float32)
+
+
+def check(vectors: Floats, dim: int, metric: Metric, name: Callable[[int], str]) -> Floats:
+    """Return the rows as one contiguous block, or refuse the first that a collection of this kind cannot hold."""
+    if not len(vectors):
+        return np.empty((0, dim), np.float32)
+    if vectors.shape[1] != dim:
+        raise InvalidInput(f"{name(0)} has {vectors.shape[1]} dimensions, but the collection has {dim}")
+    vectors = np.ascontiguousarray(vectors)
+    if len(vectors) == 1 and 0 < float(np.vdot(vectors, vectors)) <= _MAX_SQUARE:
+        return vectors  # the usual single query: the general path below would cost a quarter of its search
+    squares = np.einsum("ij,ij->i", vectors, vectors)
+    for i in np.flatnonzero(~((squares > 0) & (squares <= _MAX_SQUARE))).tolist():
+        if not np.isfinite(vectors[i]).all():
+            raise InvalidInput(f"{name(i)} holds NaN, infinity or a number too large for float32")
+        if squares[i] > 0:
+            raise InvalidInput(f"{name(i)} is longer than {limits.NORM:g}: its distances would overflow float32")
+        if metric == "cosine" and not vectors[i].any():
+            raise InvalidInput(f"{name(i)} is all zeros, which has no direction under the cosine metric")
+    return vectors
+
+
+def _to_json(vector: Floats, info: SerializationInfo) -> Any:
+    return to_base64(vector) if info.context == "base64" else vector.tolist()
+
+
+VECTOR_SCHEMA = {
+    "description": "An array of numbers, or base64 of little-endian float32.",
+    "anyOf": [{"type": "array", "items": {"type": "number"}}, {"type": "string", "contentEncoding": "base64"}],
+}
+MATRIX_JSON = (
+    PlainSerializer(lambda matrix: [to_base64(row) for row in matrix]),
+    WithJsonSchema({"type": "array", "items": VECTOR_SCHEMA}),
+)
+Vector = Annotated[Floats, PlainValidator(as_vector), PlainSerializer(_to_json), WithJsonSchema(VECTOR_SCHEMA)]
+Matrix = Annotated[Floats, PlainValidator(lambda value: as_matrix(value)), *MATRIX_JSON]
