@@ -1,32 +1,33 @@
 """The methods of a collection. Each makes one operation, and hands it to wherever the store runs them."""
 
+import contextlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
+from lshknn.backend import Backend
+from lshknn.engines.protocol import Shortcut
+from lshknn.errors import InvalidInput
 from lshknn.hashing.model import Family
-from lshknn.operations.base import Operation, Reply
 from lshknn.operations.collections import Describe, Fit, GetModel, SetModel
 from lshknn.operations.reads import Count, Get, Scan
 from lshknn.operations.search import Search, SearchBatch
 from lshknn.operations.writes import Delete, Update, Upsert
 from lshknn.values import Hits, Info, Item, Neighbors, Written
+from lshknn.vectors import as_vector
 
 Id = str | int
 Ids = Id | Iterable[Id]
 Objects = Mapping[str, Any] | Iterable[Mapping[str, Any] | None]
 
 
-class Runner(Protocol):
-    def __call__(self, name: str, operation: Operation[Reply]) -> Reply: ...
-
-
 class Collection:
     """Items, each an id, a vector and JSON metadata. Wherever `ids` is taken, a bare id is one id."""
 
-    def __init__(self, name: str, run: Runner) -> None:
-        self.name, self._run = name, run
+    def __init__(self, name: str, backend: Backend) -> None:
+        self.name, self._backend, self._run = name, backend, backend.run
+        self._shortcuts: dict[object, Shortcut] = {}  # by the options of a search that has succeeded
 
     def __repr__(self) -> str:
         return f"<lshknn.Collection {self.name!r}>"
@@ -95,8 +96,20 @@ class Collection:
         for hit in shop.search(id="sku-1", k=5):
             print(hit.id, hit.distance, hit.metadata)
         """
+        options = None
+        try:
+            options = k, id, recall, exact, candidates, len(include), *include
+            if (hits := self._shortcuts[options](as_vector(vector))) is not None:
+                return hits
+        except (KeyError, TypeError, InvalidInput):  # new options, or wrong ones, which the general path will name
+            pass
         effort = {"recall": recall, "exact": exact, "candidates": candidates}
-        return self._run(self.name, Search.parse({"vector": vector, "k": k, "id": id, "include": include, **effort}))
+        search = Search.parse({"vector": vector, "k": k, "id": id, "include": include, **effort})
+        hits = self._run(self.name, search)
+        if options and len(self._shortcuts) < 100 and (shortcut := self._backend.shortcut(self.name, search)):
+            with contextlib.suppress(TypeError):
+                self._shortcuts[options] = shortcut
+        return hits
 
     def search_batch(
         self,

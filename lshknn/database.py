@@ -5,10 +5,11 @@ import os
 from collections.abc import Iterator
 from typing import Self
 
+from lshknn.backend import Backend
 from lshknn.collection import Collection
-from lshknn.errors import InvalidInput, Unauthorized, Unavailable
-from lshknn.local import Local, open_engine
-from lshknn.operations.base import Operation, Reply, check_name
+from lshknn.errors import InvalidInput
+from lshknn.local import Local
+from lshknn.operations.base import check_name
 from lshknn.operations.collections import Create, Describe, Drop, ListCollections
 from lshknn.remote import Remote
 from lshknn.vectors import Metric
@@ -30,17 +31,17 @@ def connect(
         raise InvalidInput("timeout must be a positive number of seconds")
     timeout = min(timeout, 1e6)  # SQLite counts milliseconds in 32 bits
     if isinstance(store, str) and store.lower().startswith(("http://", "https://")):
-        return Database(Remote(store, api_key=api_key, timeout=timeout), read_only)
+        return Database(Remote(store, api_key=api_key, timeout=timeout, read_only=read_only))
     if api_key is not None:
         raise InvalidInput("api_key is for a service, whose URL starts with http:// or https://")
-    return Database(Local(open_engine(store, timeout=timeout, read_only=read_only)), read_only)
+    return Database(Local(store, timeout=timeout, read_only=read_only))
 
 
 class Database:
     """A store of collections. It may be shared by threads. Close it, or use it in a `with` block."""
 
-    def __init__(self, backend: Local | Remote, read_only: bool) -> None:
-        self._backend, self._read_only, self._closed = backend, read_only, False
+    def __init__(self, backend: Backend) -> None:
+        self._backend, self._run = backend, backend.run
 
     def create(
         self, name: str, dim: int, metric: Metric = "cosine", recall: float = 0.98, exist_ok: bool = False
@@ -49,11 +50,11 @@ class Database:
         self._run(
             check_name(name), Create.parse({"dim": dim, "metric": metric, "recall": recall, "exist_ok": exist_ok})
         )
-        return Collection(name, self._run)
+        return Collection(name, self._backend)
 
     def __getitem__(self, name: str) -> Collection:
         self._run(check_name(name), Describe())
-        return Collection(name, self._run)
+        return Collection(name, self._backend)
 
     def __contains__(self, name: object) -> bool:
         return name in self.names()
@@ -69,7 +70,6 @@ class Database:
         self._run(check_name(name), Drop())
 
     def close(self) -> None:
-        self._closed = True
         self._backend.close()
 
     def __enter__(self) -> Self:
@@ -77,10 +77,3 @@ class Database:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def _run(self, name: str, operation: Operation[Reply]) -> Reply:
-        if self._closed:
-            raise Unavailable("this connection has been closed")
-        if self._read_only and operation.route.writes:
-            raise Unauthorized("this connection is read-only")
-        return self._backend.run(name, operation)

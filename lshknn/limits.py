@@ -1,8 +1,7 @@
 """The stated limits. Input past one is refused before it is worked on."""
 
 DIM = 16_384
-K = 10_000
-CANDIDATES = 100_000
+K = 10_000  # and `candidates`
 ID_BYTES = 512
 METADATA_BYTES = 1 << 20
 METADATA_DEPTH = 32

@@ -4,12 +4,14 @@ import os
 import re
 from pathlib import Path
 
-from lshknn.engines.protocol import Engine
+from lshknn.backend import Backend
+from lshknn.engines.protocol import Engine, Shortcut
 from lshknn.errors import InvalidInput
 from lshknn.operations.base import Operation, Reply
+from lshknn.operations.search import Search
 
 
-def open_engine(store: str | os.PathLike[str], *, timeout: float, read_only: bool) -> Engine:
+def _open_engine(store: str | os.PathLike[str], timeout: float, read_only: bool) -> Engine:
     if not isinstance(store, str | os.PathLike) or not str(store) or "\0" in str(store):
         raise InvalidInput("a store is the path of a folder, or the http(s):// URL of an lshknn service")
     if isinstance(store, str) and (scheme := re.match(r"([\w+.-]+)://", store)):
@@ -19,12 +21,17 @@ def open_engine(store: str | os.PathLike[str], *, timeout: float, read_only: boo
     return EmbeddedEngine(Path(store), timeout=timeout, read_only=read_only)
 
 
-class Local:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+class Local(Backend):
+    def __init__(self, store: str | os.PathLike[str], *, timeout: float, read_only: bool) -> None:
+        super().__init__(read_only)
+        self.engine = _open_engine(store, timeout, read_only)
 
-    def run(self, name: str, operation: Operation[Reply]) -> Reply:
-        return operation.run(self._engine, name)
+    def shortcut(self, name: str, search: Search) -> Shortcut | None:
+        return search.shortcut(self.engine, name)
 
     def close(self) -> None:
-        self._engine.close()
+        super().close()
+        self.engine.close()
+
+    def _run(self, name: str, operation: Operation[Reply]) -> Reply:
+        return operation.run(self.engine, name)

@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 from pydantic_core import from_json
 
 from lshknn import limits
+from lshknn.backend import Backend
 from lshknn.errors import Conflict, InvalidInput, NotFound, Unauthorized, Unavailable
 from lshknn.operations.base import Operation, Reply
 
@@ -29,8 +30,9 @@ def reply_adapter(kind: type[Operation[Any]]) -> TypeAdapter[Any]:
     return TypeAdapter(kind.route.reply)
 
 
-class Remote:
-    def __init__(self, url: str, *, api_key: str | None, timeout: float) -> None:
+class Remote(Backend):
+    def __init__(self, url: str, *, api_key: str | None, timeout: float, read_only: bool) -> None:
+        super().__init__(read_only)
         try:
             parts = urllib3.util.parse_url(url)
             self._pool = urllib3.connection_from_url(url, maxsize=32)
@@ -44,7 +46,7 @@ class Remote:
                 raise InvalidInput("an API key is made of printable ASCII characters")
             self._headers["authorization"] = f"Bearer {key}"
 
-    def run(self, name: str, operation: Operation[Reply]) -> Reply:
+    def _run(self, name: str, operation: Operation[Reply]) -> Reply:
         route = operation.route
         body = operation.__pydantic_serializer__.to_json(operation, exclude_none=True, context="base64")
         if len(body) > limits.BODY_BYTES:
@@ -76,4 +78,5 @@ class Remote:
         raise _ERRORS.get(response.status, Unavailable)(detail)
 
     def close(self) -> None:
+        super().close()
         self._pool.close()

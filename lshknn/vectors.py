@@ -24,8 +24,6 @@ def to_base64(array: NDArray[Any]) -> str:
 
 
 def _floats(value: Any) -> Floats:
-    if type(value) is np.ndarray and value.dtype is _FLOAT32:
-        return value
     if isinstance(value, str):
         try:
             return np.frombuffer(binascii.a2b_base64(value, strict_mode=True), "<f4")
@@ -40,11 +38,11 @@ def _floats(value: Any) -> Floats:
     if array.dtype.kind not in "fiub":
         raise InvalidInput("expected numbers only")
     with np.errstate(over="ignore"):  # what overflows becomes infinite, which `check` names
-        return array.astype(np.float32)
+        return array.astype(np.float32, copy=False)
 
 
 def as_vector(value: Any) -> Floats:
-    vector = _floats(value)
+    vector = value if type(value) is np.ndarray and value.dtype is _FLOAT32 else _floats(value)
     if vector.ndim != 1:
         raise InvalidInput(f"expected one vector, not an array of shape {vector.shape}")
     return vector
@@ -75,8 +73,6 @@ def check(vectors: Floats, dim: int, metric: Metric, name: Callable[[int], str])
     if vectors.shape[1] != dim:
         raise InvalidInput(f"{name(0)} has {vectors.shape[1]} dimensions, but the collection has {dim}")
     vectors = np.ascontiguousarray(vectors)
-    if len(vectors) == 1 and 0 < float(np.vdot(vectors, vectors)) <= _MAX_SQUARE:
-        return vectors  # the usual single query: the general path below would cost a quarter of its search
     squares = np.einsum("ij,ij->i", vectors, vectors)
     for i in np.flatnonzero(~((squares > 0) & (squares <= _MAX_SQUARE))).tolist():
         if not np.isfinite(vectors[i]).all():

@@ -1,6 +1,6 @@
 """What an engine provides. Its arguments have been checked, and it raises lshknn's errors alone."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from lshknn.hashing.base import Effort, Hasher
 from lshknn.hashing.calibration import Calibration
 from lshknn.metadata import Metadata
-from lshknn.values import Item, Settings
+from lshknn.values import Hits, Item, Settings
 from lshknn.vectors import Floats
 
 
@@ -37,6 +37,12 @@ class Found(NamedTuple):
     ids: list[str]
     metadata: list[Metadata] | None = None
     vectors: Floats | None = None
+
+
+# Does one kind of search for one float32 vector, with as few Python steps as can be: as a search evicts the
+# interpreter from the processor's caches, the general path's steps cost nearly as much as the kernel.
+# It takes the vector unchecked, and returns None wherever anything is out of the ordinary: use `search` then.
+Shortcut = Callable[[Floats], Hits | None]
 
 
 class Status(NamedTuple):
@@ -85,6 +91,9 @@ class Table(Protocol):
         """Items in order of id."""
 
     def search(self, queries: Floats, ask: Ask) -> Found: ...
+
+    def shortcut(self, ask: Ask) -> Shortcut:
+        """For an ask with no `spare` and no `vectors`."""
 
     def view(self) -> View: ...
 

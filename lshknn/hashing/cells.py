@@ -85,7 +85,7 @@ class Cells(Hasher):
         # The rotation spreads the variance evenly over the coordinates, as the sketch's one grid needs.
         kept = min(plan.width, axes.shape[1])
         rotation = np.linalg.qr(rng.standard_normal((plan.width, plan.width)))[0][:kept].astype(np.float32)
-        projection = to_bfloat16(axes[:, :kept] @ rotation)
+        projection = axes[:, :kept] @ rotation
         return cls(
             metric=metric,
             dim=sample.shape[1],
@@ -124,8 +124,3 @@ class Cells(Hasher):
 
     def describe(self) -> dict[str, int | float]:
         return {"width": self.width, "cells": len(self.centroids), "bits": self.bits, "spill": self.spill}
-
-
-def to_bfloat16(values: Floats) -> Floats:
-    """Round to the upper 16 bits of float32, so that an engine can store two numbers in a word."""
-    return np.asarray((values.astype(np.float32).view(np.uint32) + 0x8000) & np.uint32(0xFFFF0000)).view(np.float32)

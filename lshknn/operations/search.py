@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, PlainSerializer
 from typing_extensions import TypedDict
 
 from lshknn import limits, vectors
-from lshknn.engines.protocol import Ask, Engine, Found, WouldBlock
+from lshknn.engines.protocol import Ask, Engine, Found, Shortcut, WouldBlock
 from lshknn.errors import InvalidInput, NotFound
 from lshknn.metadata import Metadata
 from lshknn.operations.base import Id, Operation, Reply, Route
@@ -66,7 +66,7 @@ class Searching(Operation[Reply]):
     k: int = Field(10, ge=1, le=limits.K, description="How many hits a query gets.")
     recall: float | None = Field(None, gt=0, le=1, description="The recall target; by default, the collection's.")
     exact: bool = Field(False, description="Find the true nearest, by comparing with every item.")
-    candidates: int | None = Field(None, ge=1, le=limits.CANDIDATES, description="Rerank exactly this many items.")
+    candidates: int | None = Field(None, ge=1, le=limits.K, description="Rerank exactly this many items.")
 
     def _recall(self, settings: Settings) -> float:
         if (self.recall is not None) + self.exact + (self.candidates is not None) > 1:
@@ -89,24 +89,36 @@ class Search(Searching[Hits]):
     id: Id | None = None
     include: tuple[Literal["metadata", "vector"], ...] = Field(("metadata",), description="What hits carry.")
 
+    def shortcut(self, engine: Engine, name: str) -> Shortcut | None:
+        """A faster way to repeat this search with other vectors, if there is one."""
+        table = engine.open(name)
+        ask = self._ask(table.settings, False)
+        return None if ask.spare or ask.vectors else table.shortcut(ask)
+
     def hurry(self, engine: Engine, name: str) -> Hits:
         return self.run(engine, name, hurried=True)
 
     def run(self, engine: Engine, name: str, hurried: bool = False) -> Hits:
-        table, k, id = engine.open(name, hurried), self.k, self.id
-        settings, with_vectors = table.settings, "vector" in self.include
-        if (self.vector is None) == (id is None):
-            raise InvalidInput("give one of vector and id")
-        if hurried and (k > HURRIED_HITS or with_vectors * k * settings.dim > HURRIED_FLOATS):
+        table = engine.open(name, hurried)
+        settings = table.settings
+        ask = self._ask(settings, hurried)
+        if hurried and ((ask.candidates or ask.k) > HURRIED_HITS or ask.vectors * ask.k * settings.dim > HURRIED_FLOATS):
             raise WouldBlock
-        recall, metadata = self._recall(settings), "metadata" in self.include
-        ask = Ask(k, recall, self.candidates, id is not None, metadata, with_vectors, 1, hurried)
         if self.vector is not None:
+            if not ask.vectors and (hits := table.shortcut(ask)(self.vector)) is not None:
+                return hits
             found = table.search(vectors.check(self.vector[None], settings.dim, settings.metric, _the_vector), ask)
             return Hits(found.ids, found.distances.tolist()[0], found.metadata, found.vectors)
-        if not (items := table.get([str(id)], hurried)):
-            raise NotFound(f"there is no item {id!r} in {name!r}")
-        return _without(table.search(items[0].vector[None], ask), items[0].id, k)
+        if not (items := table.get([str(self.id)], hurried)):
+            raise NotFound(f"there is no item {self.id!r} in {name!r}")
+        return _without(table.search(items[0].vector[None], ask), items[0].id, ask.k)
+
+    def _ask(self, settings: Settings, hurried: bool) -> Ask:
+        by_id, include = self.id is not None, self.include
+        if (self.vector is not None) == by_id:
+            raise InvalidInput("give one of vector and id")
+        recall = self._recall(settings)
+        return Ask(self.k, recall, self.candidates, by_id, "metadata" in include, "vector" in include, 1, hurried)
 
 
 def _the_vector(_: int) -> str:

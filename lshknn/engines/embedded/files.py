@@ -15,6 +15,7 @@ from lshknn.errors import Unavailable
 from lshknn.vectors import Floats
 
 HEADER_BYTES = 64  # a whole cache line, so that vectors start on one
+VERSION, DROPPED = 1, 2  # positions in Signal.words, after the format
 
 
 def sync_folder(folder: Path) -> None:
@@ -77,8 +78,6 @@ class Signal:
     A writer announces its version before it commits. So a snapshot of the announced version is the newest there
     is, even if the writer dies half-way; any other value only means that the ledger must be asked.
     """
-
-    VERSION, DROPPED = 1, 2  # positions in `words`, after the format
 
     def __init__(self, folder: Path, *, read_only: bool) -> None:
         path = folder / "signal"

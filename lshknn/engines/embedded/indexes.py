@@ -1,6 +1,6 @@
 """The two ways to find candidates: by the sketches in the nearest cells, or by counting shared tokens.
 
-An index lays a hasher's entries out as posting words, and binds a version of the postings to its kernel.
+An index lays a hasher's entries out as posting words, and sets its kernel up to search a version of them.
 """
 
 import math
@@ -10,38 +10,44 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from lshknn.engines.embedded.kernels.cells import Lists, search_cells
+from lshknn.engines.embedded.kernels.cells import prepare, search_cells
+from lshknn.engines.embedded.kernels.scan import Lists
 from lshknn.engines.embedded.kernels.rerank import Items
 from lshknn.engines.embedded.kernels.results import Results
-from lshknn.engines.embedded.kernels.routing import CENTROID_PEAK, Router
+from lshknn.engines.embedded.kernels.routing import CENTROID_PEAK, UNIT, Router
 from lshknn.engines.embedded.kernels.votes import search_votes
 from lshknn.engines.embedded.postings import Postings, Words, aligned
 from lshknn.engines.protocol import WouldBlock
 from lshknn.hashing.base import Effort, Entries, Hasher, squares
-from lshknn.hashing.cells import Cells, to_bfloat16
+from lshknn.hashing.cells import Cells
 from lshknn.vectors import Floats
 
-# (queries, k, effort, candidates, patience). With `candidates`, exactly so many are reranked.
-Search = Callable[[Floats, int, Effort, int | None, int], Results]
+# Takes queries, and the most words that each may read. It serves one thread at a time.
+Searcher = Callable[[Floats, int], Results]
 
 
 class Index(Protocol):
     hasher: Any
+    checks_queries: bool  # its searchers may be given invalid queries, and leave those short of hits
 
     def no_postings(self) -> Postings: ...
 
     def lay_out(self, entries: Entries, rows: NDArray[Any]) -> tuple[NDArray[np.uint16], Words]:
         """The list and the words of each entry."""
 
-    def bind(self, items: Items, postings: Postings) -> Search: ...
+    def searcher(
+        self, items: Items, postings: Postings, batch: int, k: int, effort: Effort, candidates: int | None
+    ) -> Searcher:
+        """For calls of about `batch` queries. With `candidates`, exactly so many are reranked."""
 
 
 def index_for(hasher: Hasher) -> Index:
     return SketchIndex(hasher) if isinstance(hasher, Cells) else TokenIndex(hasher)
 
 
-def _two_halves(upper: Floats, lower: Floats) -> Words:
-    return np.asarray(to_bfloat16(upper).view(np.uint32) | to_bfloat16(lower).view(np.uint32) >> 16)
+def _bfloat16(values: Floats) -> Words:
+    """Round to the upper half of each float32."""
+    return (values.view(np.uint32) + 0x8000) & np.uint32(0xFFFF0000)
 
 
 def _aligned_copy(array: NDArray[Any]) -> NDArray[Any]:
@@ -51,16 +57,19 @@ def _aligned_copy(array: NDArray[Any]) -> NDArray[Any]:
 
 
 class SketchIndex:
+    checks_queries = True
+
     def __init__(self, hasher: Cells) -> None:
         self.hasher = hasher
-        rows = np.pad(hasher.projection, ((0, -hasher.dim % 4), (0, 0)))
-        projection = _two_halves(rows[1::2], rows[::2]).reshape(-1, 2, hasher.width // 16, 16).transpose(2, 0, 1, 3)
+        weights = np.rint(np.pad(hasher.projection, ((0, -hasher.dim % 16), (0, 0))) * UNIT).astype(np.int16)
+        projection = weights.reshape(-1, 2, hasher.width // 16, 16).transpose(2, 0, 3, 1)
         padded = np.pad(hasher.centroids, ((0, -len(hasher.centroids) % 16), (0, 0)))
         units = np.maximum(np.abs(padded).max(axis=1), np.float32(1e-18)) / CENTROID_PEAK
         levels = (np.rint(padded / units[:, None]) + CENTROID_PEAK + 1).astype(np.uint8)
         codes = levels.view(np.uint32).reshape(-1, 16, hasher.width // 4).transpose(0, 2, 1)
-        arrays = map(_aligned_copy, (projection, hasher.centroids, codes, units, squares(padded)))
-        self._router = Router(hasher.space.mean, hasher.space.gain, *arrays)
+        arrays = map(_aligned_copy, (projection, codes, units, squares(padded)))
+        self._router = Router(hasher.space.mean, hasher.space.gain, len(hasher.centroids), *arrays)
+        self._centroids = _aligned_copy(hasher.centroids)
 
     def no_postings(self) -> Postings:
         hasher = self.hasher
@@ -69,30 +78,29 @@ class SketchIndex:
     def lay_out(self, entries: Entries, rows: NDArray[Any]) -> tuple[NDArray[np.uint16], Words]:
         assert entries.sketches is not None
         codes, scales, norms, tails = entries.sketches
-        words = [rows[entries.owners].astype(np.uint32), _two_halves(norms + tails * tails, scales), codes]
+        words = [rows[entries.owners].astype(np.uint32), _bfloat16(norms + tails * tails) | _bfloat16(scales) >> 16, codes]
         if self.hasher.drops_dimensions:
-            words.append(to_bfloat16(tails).view(np.uint32))
+            words.append(_bfloat16(tails))
         return entries.tokens.astype(np.uint16), np.column_stack(words)
 
-    def bind(self, items: Items, postings: Postings) -> Search:
+    def searcher(
+        self, items: Items, postings: Postings, batch: int, k: int, effort: Effort, candidates: int | None
+    ) -> Searcher:
         hasher, router = self.hasher, self._router
         lists = Lists(
-            postings.blocks, postings.starts, postings.sizes, hasher.bits, hasher.tail_cosine, hasher.tail_noise
+            postings.blocks, postings.starts, postings.sizes, self._centroids, hasher.bits, hasher.tail_cosine, hasher.tail_noise
         )
         if hasher.metric == "dot":  # positive floats order as their bits do, so a list's peak is its longest residual
             radii = np.sqrt(postings.peaks.view(np.float32))
             router = router._replace(lengths=np.pad(radii, (0, -len(radii) % 16)))
-
-        def search(queries: Floats, k: int, effort: Effort, candidates: int | None, patience: int) -> Results:
-            depth, margin = (candidates, 0.0) if candidates else (k, effort.margin)
-            results: Results = search_cells.run(items, router, lists, queries, k, depth, effort.reach, margin, patience)
-            return results
-
-        return search
+        depth, margin = (candidates, 0.0) if candidates else (k, effort.margin)
+        return search_cells.bound(prepare.run(items, router, lists, batch, k, depth, effort.reach, margin))
 
 
 class TokenIndex:
     """For any hasher with `query_tokens`. Possible tokens far outnumber items, so they are hashed into lists."""
+
+    checks_queries = False
 
     def __init__(self, hasher: Any) -> None:
         self.hasher = hasher
@@ -103,8 +111,10 @@ class TokenIndex:
     def lay_out(self, entries: Entries, rows: NDArray[Any]) -> tuple[NDArray[np.uint16], Words]:
         return self._lists(entries.tokens), np.column_stack([rows[entries.owners].astype(np.uint32), entries.tokens])
 
-    def bind(self, items: Items, postings: Postings) -> Search:
-        def search(queries: Floats, k: int, effort: Effort, candidates: int | None, patience: int) -> Results:
+    def searcher(
+        self, items: Items, postings: Postings, batch: int, k: int, effort: Effort, candidates: int | None
+    ) -> Searcher:
+        def search(queries: Floats, patience: int) -> Results:
             tokens = self.hasher.query_tokens(queries)
             lists, depth = self._lists(tokens), candidates or math.ceil(effort.reach * k)
             starts, sizes = postings.starts[lists], postings.sizes[lists]

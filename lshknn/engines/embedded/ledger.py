@@ -88,8 +88,8 @@ class Ledger:
     def records(self, ids: Sequence[str]) -> dict[str, Record]:
         return {row[1]: Record(*row) for row in self._select("*", "id", ids)}
 
-    def metadata(self, serials: Sequence[int]) -> dict[int, bytes | None]:
-        return dict(self._select("serial, metadata", "serial", serials))
+    def metadata(self, serials: Sequence[int]) -> list[bytes | None]:
+        return list(map(dict(self._select("serial, metadata", "serial", serials)).get, serials))
 
     def page(self, after: str, limit: int) -> list[Record]:
         return [

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from lshknn.engines.embedded.indexes import Index, Search, index_for
+from lshknn.engines.embedded.indexes import Index, Searcher, index_for
 from lshknn.engines.embedded.kernels.exact import search_exactly
 from lshknn.engines.embedded.kernels.rerank import METRICS, Items
 from lshknn.engines.embedded.kernels.results import Results, id_text
 from lshknn.engines.embedded.ledger import State
 from lshknn.engines.embedded.postings import Postings
 from lshknn.engines.embedded.rows import Rows
-from lshknn.engines.protocol import Status, WouldBlock
+from lshknn.engines.protocol import Ask, Status, WouldBlock
 from lshknn.hashing.base import Effort, Hasher, Indices, chunks
 from lshknn.hashing.calibration import Calibration
 from lshknn.vectors import Floats, Metric
@@ -34,6 +34,7 @@ class Snapshot:
     index: Index | None = None
     postings: Postings | None = None
     calibration: Calibration | None = None
+    idle: dict[Ask, list[Searcher]] = field(default_factory=dict, init=False)  # kept for the next such search
     _efforts: dict[tuple[int, float], Effort | None] = field(default_factory=dict, init=False)
 
     @functools.cached_property
@@ -46,10 +47,9 @@ class Snapshot:
         rows = self.rows
         return Items(self.vectors[: self.state.rows], rows.live, rows.id_text, rows.id_starts, METRICS[self.metric])
 
-    @functools.cached_property
-    def _search_index(self) -> Search:
+    def searcher(self, batch: int, k: int, effort: Effort, candidates: int | None) -> Searcher:
         assert self.index and self.postings
-        return self.index.bind(self.items, self.postings)
+        return self.index.searcher(self.items, self.postings, batch, k, effort, candidates)
 
     def indexed(self, rows: Indices) -> "Snapshot":
         """With entries for these rows added to the postings."""
@@ -96,7 +96,7 @@ class Snapshot:
             return distances, rows, text
         if effort is None:
             return self._exactly(queries, k, patience)
-        distances, rows, text = self._search_index(queries, k, effort, candidates, patience)
+        distances, rows, text = self.searcher(len(queries), k, effort, candidates)(queries, patience)
         if not len(text):  # hashing left some queries short of k hits
             short = np.flatnonzero(distances[:, -1] == np.inf)
             distances[short], rows[short], _ = self._exactly(queries[short], k, patience)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lshknn.engines.embedded.files import Signal, sync_folder
+from lshknn.engines.embedded.files import DROPPED, Signal, sync_folder
 from lshknn.engines.embedded.ledger import State
 from lshknn.engines.embedded.rows import Rows
 from lshknn.engines.embedded.snapshot import Snapshot
@@ -54,7 +54,7 @@ class EmbeddedEngine:
 
     def open(self, name: str, hurried: bool = False) -> EmbeddedTable:
         table = self._tables.get(name)
-        if table and not table.signal[Signal.DROPPED]:
+        if table and not table.signal[DROPPED]:
             return table
         if hurried:
             raise WouldBlock
@@ -80,7 +80,7 @@ class EmbeddedEngine:
                 raise NotFound(f"there is no collection named {name!r}")
             db.execute("DELETE FROM collections WHERE name = ?", (name,))
             with contextlib.suppress(FileNotFoundError):
-                Signal(self._root / entry[0], read_only=False).words[Signal.DROPPED] = 1
+                Signal(self._root / entry[0], read_only=False).words[DROPPED] = 1
         with contextlib.suppress(NotFound):
             self.open(name)  # lets go of the dropped table
         shutil.rmtree(self._root / entry[0], ignore_errors=True)

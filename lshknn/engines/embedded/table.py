@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import sys
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -13,17 +14,17 @@ import numpy as np
 from lshknn import metadata as meta
 from lshknn.engines.embedded import checkpoint
 from lshknn.engines.embedded.catch_up import catch_up
-from lshknn.engines.embedded.files import Signal, VectorFile
+from lshknn.engines.embedded.files import DROPPED, VERSION, Signal, VectorFile
 from lshknn.engines.embedded.ledger import SCHEMA, Ledger, Record, State
 from lshknn.engines.embedded.rows import split_ids
-from lshknn.engines.embedded.snapshot import Snapshot
+from lshknn.engines.embedded.snapshot import PATIENCE, Snapshot
 from lshknn.engines.embedded.sqlite import SqliteFile
-from lshknn.engines.protocol import Ask, Found, Status, WouldBlock
+from lshknn.engines.protocol import Ask, Found, Shortcut, Status, WouldBlock
 from lshknn.errors import NotFound, Unavailable
 from lshknn.hashing.base import Effort, Hasher, chunks
 from lshknn.hashing.calibration import Calibration
 from lshknn.metadata import Metadata
-from lshknn.values import Item, Settings
+from lshknn.values import Hits, Item, Settings
 from lshknn.vectors import Floats
 
 HURRIED_METADATA_BYTES = 1 << 18
@@ -54,7 +55,7 @@ class EmbeddedTable:
         file = SqliteFile(folder / "ledger.sqlite", timeout=0, read_only=False, create=True)
         with contextlib.closing(file), file.transaction(begin=None) as db:
             db.executescript(SCHEMA)
-        Signal(folder, read_only=False).words[Signal.VERSION] = 0
+        Signal(folder, read_only=False).words[VERSION] = 0
         VectorFile(folder, 0, settings.dim).create([])
 
     def close(self) -> None:
@@ -68,6 +69,37 @@ class EmbeddedTable:
             return self._search(self._current(ask.hurried), None, queries, ask)
         with self._read(ask.hurried) as (snapshot, ledger):
             return self._search(snapshot, ledger, queries, ask)
+
+    def shortcut(self, ask: Ask) -> Shortcut:
+        signal, shape, patience = self.signal, (self.settings.dim,), PATIENCE if ask.hurried else sys.maxsize
+
+        def search(vector: Floats) -> Hits | None:
+            snapshot = self._snapshot
+            if not snapshot or snapshot.state.version != signal[VERSION] or signal[DROPPED]:
+                return None
+            if vector.shape != shape or vector.strides != (4,):
+                return None
+            try:
+                idle = snapshot.idle[ask]
+                searcher = idle.pop()
+            except LookupError:
+                effort = snapshot.effort(ask.candidates or ask.k, ask.recall)
+                if not (effort and snapshot.index and snapshot.index.checks_queries) or len(snapshot.idle) > 100:
+                    return None
+                idle, searcher = snapshot.idle.setdefault(ask, []), snapshot.searcher(1, ask.k, effort, ask.candidates)
+            distances, rows, text = searcher(vector[None], patience)
+            idle.append(searcher)
+            if not (ids := split_ids(text)):
+                return None
+            if not ask.metadata:
+                return Hits(ids, distances.tolist()[0])
+            with self._transaction(None) as ledger:
+                texts = ledger.metadata(snapshot.rows.serials.take(rows).tolist()[0])
+            if snapshot.state.version != signal[VERSION]:
+                return None  # a write may have come between the two reads
+            return Hits(ids, distances.tolist()[0], _parsed(texts, ask))
+
+        return search
 
     def get(self, ids: Sequence[str], hurried: bool = False) -> list[Item]:
         with self._read(hurried) as (snapshot, ledger):
@@ -90,15 +122,12 @@ class EmbeddedTable:
         metadata = None
         if ledger:
             serials = snapshot.rows.serials[rows.ravel()].tolist()
-            texts = ledger.metadata(serials)
-            if ask.hurried and sum(map(len, filter(None, texts.values()))) > HURRIED_METADATA_BYTES:
-                raise WouldBlock
-            metadata = meta.loads([texts[serial] for serial in serials])
+            metadata = _parsed(ledger.metadata(serials), ask)
         return Found(distances, split_ids(text), metadata, snapshot.vectors[rows.ravel()] if ask.vectors else None)
 
     def _current(self, hurried: bool = False) -> Snapshot:
         snapshot = self._snapshot
-        if snapshot and snapshot.state.version == self.signal[Signal.VERSION]:
+        if snapshot and snapshot.state.version == self.signal[VERSION]:
             return snapshot
         with self._read(hurried) as (snapshot, _):
             return snapshot
@@ -133,12 +162,12 @@ class EmbeddedTable:
             return self._snapshot
 
     @contextlib.contextmanager
-    def _transaction(self, begin: str) -> Iterator[Ledger]:
+    def _transaction(self, begin: str | None) -> Iterator[Ledger]:
         try:
             with self._file.transaction(begin) as db:
                 yield Ledger(db)
         except Unavailable:
-            if self.signal[Signal.DROPPED]:
+            if self.signal[DROPPED]:
                 raise NotFound("the collection has just been dropped") from None
             raise
 
@@ -195,7 +224,7 @@ class EmbeddedTable:
                 commit = _Commit(ledger, state._replace(version=state.version + 1))
                 yield commit
                 ledger.set_state(commit.state)
-                self.signal[Signal.VERSION] = commit.state.version
+                self.signal[VERSION] = commit.state.version
         finally:
             self._writing.release()
 
@@ -273,6 +302,12 @@ class EmbeddedView:
 
 def _worth_compacting(snapshot: Snapshot) -> bool:
     return snapshot.deaths > max(256, snapshot.status.items // 2)
+
+
+def _parsed(texts: list[bytes | None], ask: Ask) -> list[Metadata]:
+    if ask.hurried and sum(map(len, filter(None, texts))) > HURRIED_METADATA_BYTES:
+        raise WouldBlock
+    return meta.loads(texts)
 
 
 def _items(snapshot: Snapshot, records: list[Record]) -> list[Item]:

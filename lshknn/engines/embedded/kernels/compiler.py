@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.experimental import structref
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # numba notices a change to a kernel's own file alone, not to the helpers and constants compiled into it.
 _PACKAGE = Path(__file__).parents[3]
-_SOURCES = sorted([*Path(__file__).parent.glob("*.py"), *(_PACKAGE / "hashing").glob("*.py")])
+_SOURCES = sorted([*Path(__file__).parent.glob("*.py"), *(_PACKAGE / "hashing").glob("*.py"), _PACKAGE / "limits.py"])
 _FINGERPRINT = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -48,9 +49,28 @@ class Kernel:
             self.dispatcher.enable_caching()
         self.run: Callable[..., Any] = self._compile_and_run
 
+    def bound(self, *arguments: Any) -> Callable[..., Any]:
+        return functools.partial(self.run, *arguments)
+
     def _compile_and_run(self, *arguments: Any) -> Any:
         self.run = self.dispatcher.compile(tuple(map(_type_of, arguments)))
         return self.run(*arguments)
+
+
+@structref.register
+class _BoxType(numba.types.StructRef):  # type: ignore[misc]
+    pass
+
+
+class Box(structref.StructRefProxy):  # type: ignore[misc]
+    """Arrays that one kernel hands to later ones as `contents`. Passing them one by one would cost 0.2 µs each."""
+
+    contents: Any
+
+    def __init__(self, contents: Any) -> None: ...
+
+
+structref.define_proxy(Box, _BoxType, ["contents"])
 
 
 @functools.singledispatch

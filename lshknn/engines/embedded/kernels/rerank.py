@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lshknn.engines.embedded.kernels.compiler import inline, outline
-from lshknn.engines.embedded.kernels.simd import at, load, other_precision, prefetch, splat, total
+from lshknn.engines.embedded.kernels.simd import at, doubles, load, prefetch, splat, total
 
 Array = NDArray[Any]
 L2, COSINE, DOT = range(3)
@@ -48,7 +48,7 @@ def products(vectors: Array, row: int, query: Array) -> tuple[float, float]:
     start, whole = row * dim, dim & -16
     across, along = splat(0.0), splat(0.0)
     for j in range(0, whole, 16):
-        x = other_precision(load(vectors, start + j))
+        x = doubles(load(vectors, start + j))
         across, along = across + x * load(query, j), along + x * x
     product, square = total(across), total(along)
     for j in range(whole, dim):
@@ -68,7 +68,7 @@ def distance(items: Items, row: int, query: Query) -> Any:
     start, whole = row * dim, dim & -16
     sums = splat(0.0)
     for j in range(0, whole, 16):
-        gaps = other_precision(load(items.vectors, start + j)) - load(query.vector, j)
+        gaps = doubles(load(items.vectors, start + j)) - load(query.vector, j)
         sums = sums + gaps * gaps
     square = total(sums)
     for j in range(whole, dim):

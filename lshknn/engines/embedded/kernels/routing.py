@@ -1,87 +1,145 @@
-"""From a query to its cells, nearest first."""
+"""From queries to their cells, nearest first.
+
+A few queries are routed together, so that each piece of the matrices is used by all while it is in the L1 cache.
+"""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from lshknn.engines.embedded.kernels.compiler import inline, outline
-from lshknn.engines.embedded.kernels.dots import dots7, quantise
-from lshknn.engines.embedded.kernels.rerank import DOT, L2, Array, Query
+from lshknn.engines.embedded.kernels.compiler import allocating, inline, outline
+from lshknn.engines.embedded.kernels.dots import PEAK, dots7, quantise
+from lshknn.engines.embedded.kernels.rerank import DOT, L2, Array, read_query
 from lshknn.engines.embedded.kernels.simd import (
     at,
     at_most,
+    dot2,
+    f32,
     floats,
     load,
-    lower,
     lowest_bit,
     minimum,
+    rounded,
     smallest,
     splat,
     store,
+    store_levels,
     total,
-    upper,
+    word_at,
 )
 from lshknn.hashing.space import CLIP
 
+UNIT = 32_000  # the length of an axis, and of a query, as 16-bit integers: their product fits 32 bits
 CENTROID_PEAK = 63  # a centroid is its unit × (levels − 64), with levels in 1 .. 127
+TOGETHER = 16
 
 
 class Router(NamedTuple):
-    """A `Cells` model, laid out for the kernels. `padded` is the number of cells rounded up to 16."""
+    """A `Cells` model, laid out for the kernels. Dimensions and cells are padded to a multiple of 16."""
 
     mean: Array  # float32, dim
     gain: float
-    projection: Array  # uint32, width/16 × ⌈dim/4⌉ × 2 × 16: a word holds two consecutive rows, as bfloat16
-    centroids: Array  # float32, cells × width
-    codes: Array  # uint32, padded/16 × width/4 × 16: the centroids' levels, interleaved
-    units: Array  # float32, padded
-    lengths: Array  # float32, padded: squared lengths of the centroids, or under `dot` the radii of the cells
+    cells: int  # unpadded
+    projection: Array  # int16, width/16 × dim/2 × 16 × 2: UNIT × the weights, two consecutive rows to a word
+    codes: Array  # uint32, cells/16 × width/4 × 16: the centroids' levels, interleaved
+    units: Array  # float32, cells
+    lengths: Array  # float32, cells: squared lengths of the centroids, or under `dot` the radii of the cells
+
+
+class Routed(NamedTuple):
+    """What routing works out, with a row for each query of a group."""
+
+    vectors: Array  # float64, dim: the query itself
+    squares: Array  # float64: its squared length
+    placed: Array  # float32, dim: the query in the model's space
+    shorts: Array  # int16, dim: and scaled to length UNIT
+    points: Array  # float32, width: projected
+    bytes: Array  # int8, width: and quantised
+    facts: Array  # float32: see below
+    scores: Array  # float32, cells: as in Queue
+    minima: Array  # float32
+
+
+# The columns of Routed.facts: the length of `placed`; the length that the projection drops; the step and the sum
+# of `bytes`; and about the most that quantising has moved a score.
+LENGTH, TAIL, STEP, SUM, BLUR = range(5)
 
 
 class Queue(NamedTuple):
     """The cells not yet probed. A heap would order them all; this finds only as many as a search asks for."""
 
-    scores: Array  # float32, padded; infinite once taken
+    scores: Array  # float32; infinite once taken
     minima: Array  # float32: the least of each 16 scores, itself padded with infinity
 
 
-@outline
-def project(router: Router, query: Query, metric: int, placed: Array, point: Array) -> Any:
-    """Write the projected query to `point`, by way of Space.queries in `placed`. Return the length that is dropped."""
-    scale = 1.0 if metric == L2 else 1.0 / max(np.sqrt(query.square), 1e-300)
+@allocating
+def routing_space(router: Router, queries: int) -> Routed:
+    size, dim, width = min(queries, TOGETHER), len(router.mean), 16 * len(router.projection)
+    return Routed(
+        np.empty((size, dim)),
+        np.empty(size),
+        np.zeros((size, (dim + 15) & -16), f32),
+        np.empty((size, (dim + 15) & -16), np.int16),
+        np.empty((size, width), f32),
+        np.empty((size, width), np.int8),
+        np.empty((size, 5), f32),
+        np.empty((size, len(router.units)), f32),
+        np.full((size, (len(router.codes) + 15) & -16), np.inf, f32),
+    )
+
+
+@inline
+def _place(router: Router, vector: Array, square: float, metric: int, placed: Array, shorts: Array) -> Any:
+    """Do what Space.queries does, and return the length of the result."""
+    scale = 1.0 if metric == L2 else 1.0 / max(np.sqrt(square), 1e-300)
     shift, gain = (0.0, 1.0) if metric == DOT else (1.0, router.gain)
-    for j in range(len(query.vector)):
-        placed[j] = min(max((query.vector[j] * scale - shift * router.mean[j]) * gain, -CLIP), CLIP)
-    quads, squares = router.projection.shape[1], splat(np.float32(0))
-    for column in range(len(point) >> 4):
-        a = b = c = d = splat(np.float32(0))
-        for quad in range(quads):
-            start = (column * quads + quad) * 32
-            first, second = load(router.projection, start), load(router.projection, start + 16)
-            a, b = a + lower(first) * at(placed, 4 * quad), b + upper(first) * at(placed, 4 * quad + 1)
-            c, d = c + lower(second) * at(placed, 4 * quad + 2), d + upper(second) * at(placed, 4 * quad + 3)
-        values = (a + b) + (c + d)
-        store(point, 16 * column, values)
-        squares = squares - values * values
+    for j in range(len(vector)):
+        placed[j] = min(max((vector[j] * scale - shift * router.mean[j]) * gain, -CLIP), CLIP)
+    squares = splat(f32(0))
     for j in range(0, len(placed), 16):
         squares = squares + load(placed, j) * load(placed, j)
-    return np.sqrt(max(total(squares), np.float32(0))) if len(point) < len(query.vector) else np.float32(0)
+    length = max(np.sqrt(total(squares)), f32(1e-18))
+    for j in range(0, len(placed), 16):
+        store_levels(shorts, j, rounded(load(placed, j) * (f32(UNIT) / length)))
+    return length
+
+
+@inline
+def _project(router: Router, routed: Routed, count: int) -> None:
+    dim, width = routed.shorts.shape[1], routed.points.shape[1]
+    for column in range(0, width, 16):
+        for i in range(count):
+            even = odd = splat(0)
+            for j in range(0, dim, 4):
+                start = column * dim + 16 * j
+                even = even + dot2(load(router.projection, start), word_at(routed.shorts, i * dim + j))
+                odd = odd + dot2(load(router.projection, start + 32), word_at(routed.shorts, i * dim + j + 2))
+            store(routed.points, i * width + column, floats(even + odd) * (routed.facts[i, LENGTH] / f32(UNIT**2)))
 
 
 @outline
-def score_cells(router: Router, point: Array, weight: np.float32, words: Array, queue: Queue) -> Any:
-    """Score each cell as weight × its length − 2 point·centroid. Return about the most that rounding moves a score."""
-    levels = quantise(point, point, 0, np.float32(0), words)
-    lines, cells, blocks = len(words), len(router.centroids), len(router.codes)
-    for block in range(blocks):
-        dots = floats(dots7(router.codes, block * lines * 16, lines, words)) - (CENTROID_PEAK + 1) * levels.sum
-        scores = load(router.lengths, 16 * block) * weight - dots * load(router.units, 16 * block) * (2 * levels.step)
-        store(queue.scores, 16 * block, scores)
-    for cell in range(cells, 16 * blocks):
-        queue.scores[cell] = np.inf
-    for block in range(blocks):
-        queue.minima[block] = smallest(load(queue.scores, 16 * block))
-    return np.float32(0.07) * levels.square / np.sqrt(np.float32(len(point)))
+def route(router: Router, queries: Array, metric: int, weight: Any, routed: Routed) -> None:
+    """Project the queries, and score each cell as weight × its length − 2 point·centroid."""
+    facts, width, padded = routed.facts, routed.points.shape[1], len(router.units)
+    for i in range(len(queries)):
+        routed.squares[i] = square = read_query(queries, i, routed.vectors[i])
+        facts[i, LENGTH] = _place(router, routed.vectors[i], square, metric, routed.placed[i], routed.shorts[i])
+    _project(router, routed, len(queries))
+    for i in range(len(queries)):
+        levels = quantise(routed.points[i], routed.points[i], 0, f32(0), PEAK, routed.bytes[i])
+        facts[i, TAIL] = np.sqrt(max(facts[i, LENGTH] ** 2 - levels.square, 0))
+        facts[i, STEP], facts[i, SUM], facts[i, BLUR] = levels.step, levels.sum, 0.07 * levels.square / np.sqrt(width)
+    for block in range(len(router.codes)):
+        lengths, units = load(router.lengths, 16 * block) * weight, load(router.units, 16 * block) * 2
+        for i in range(len(queries)):
+            dots = floats(dots7(router.codes, block * width * 4, width >> 2, routed.bytes[i]))
+            dots = (dots - f32(CENTROID_PEAK + 1) * at(facts, 5 * i + SUM)) * at(facts, 5 * i + STEP)
+            store(routed.scores, i * padded + 16 * block, lengths - dots * units)
+    for i in range(len(queries)):
+        for cell in range(router.cells, padded):
+            routed.scores[i, cell] = np.inf
+        for block in range(len(router.codes)):
+            routed.minima[i, block] = smallest(load(routed.scores, i * padded + 16 * block))
 
 
 @inline

@@ -8,11 +8,13 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+f32: Any = np.float32
 Lanes = Any  # to the type checker; numba tells the three kinds below apart
 
 _FEATURES = (codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
@@ -148,14 +150,27 @@ def at(e: _Emitter, array: Any, index: Any) -> Any:
 
 
 @_primitive(types.void)
+def put(e: _Emitter, array: Any, index: Any, value: Any) -> None:
+    """Set one element, likewise."""
+    dtype = e.types[0].dtype
+    e.b.store(e.context.cast(e.b, value, e.types[2], dtype), e.address(array, index, e.llvm(dtype)))
+
+
+@_primitive(types.int32)
+def word_at(e: _Emitter, array: Any, index: Any) -> Any:
+    """The 32 bits that start at an element of an array of narrow integers."""
+    return e.b.load(e.address(array, index, I32), align=1)
+
+
+@_primitive(types.void)
 def store(e: _Emitter, array: Any, index: Any, lanes: Any) -> None:
     e.b.store(lanes, e.address(array, index, lanes.type), align=1)
 
 
 @_primitive(types.void)
-def store_bytes(e: _Emitter, array: Any, index: Any, floats: Any) -> None:
-    """Store whole numbers as 16 signed bytes."""
-    narrow = e.b.trunc(e.b.fptosi(floats, e.llvm(INTS)), ir.VectorType(I8, 16))
+def store_levels(e: _Emitter, array: Any, index: Any, floats: Any) -> None:
+    """Store whole numbers in an array of narrow integers."""
+    narrow = e.b.trunc(e.b.fptosi(floats, e.llvm(INTS)), ir.VectorType(e.llvm(e.types[0].dtype), 16))
     e.b.store(narrow, e.address(array, index, narrow.type), align=1)
 
 
@@ -170,9 +185,9 @@ def floats(e: _Emitter, ints: Any) -> Any:
     return e.b.sitofp(ints, e.llvm(FLOATS))
 
 
-@_primitive(lambda lanes: FLOATS if lanes == DOUBLES else DOUBLES)
-def other_precision(e: _Emitter, lanes: Any) -> Any:
-    return (e.b.fpext if e.result == DOUBLES else e.b.fptrunc)(lanes, e.llvm(e.result))
+@_primitive(DOUBLES)
+def doubles(e: _Emitter, floats: Any) -> Any:
+    return e.b.fpext(floats, e.llvm(DOUBLES))
 
 
 @_primitive(FLOATS)
@@ -197,6 +212,13 @@ def minimum(e: _Emitter, x: Any, y: Any) -> Any:
     return e.least(x, e.spread(y, 1, FLOATS))
 
 
+@_primitive(FLOATS)
+def inserted(e: _Emitter, before: Any, values: Any, new: Any) -> Any:
+    """What 16 places of a sorted list hold once `new` is inserted in it. `before` are the 16 places ahead of them."""
+    previous, lowered = e.pick(before, range(15, 31), values), e.least(values, e.spread(new, 2, FLOATS))
+    return e.b.select(e.b.fcmp_ordered(">", previous, lowered), previous, lowered)
+
+
 @_primitive(lambda lanes: lanes.dtype)
 def total(e: _Emitter, lanes: Any) -> Any:
     return e.fold(lanes, e.b.fadd)
@@ -216,6 +238,14 @@ def at_most(e: _Emitter, values: Any, limit: Any) -> Any:
 @_primitive(types.int64)
 def lowest_bit(e: _Emitter, mask: Any) -> Any:
     return e.b.cttz(mask, ir.IntType(1)(0))
+
+
+@_primitive(INTS)
+def dot2(e: _Emitter, pairs: Any, word: Any) -> Any:
+    """In each lane, the dot product of its two 16-bit integers and those of `word`."""
+    x, y = (e.b.sext(e.view(lanes, I16), ir.VectorType(I32, 32)) for lanes in (pairs, e.spread(word, 1, INTS)))
+    products = e.b.mul(x, y)
+    return e.b.add(e.pick(products, range(0, 32, 2)), e.pick(products, range(1, 32, 2)))
 
 
 @_primitive(INTS)
