@@ -1,4 +1,4 @@
-"""What every hash family gives: index entries for vectors, and a path of ever greater search efforts."""
+"""What every hash family gives: index entries for vectors, and steps to ever greater search efforts."""
 
 import math
 from abc import abstractmethod
@@ -61,6 +61,11 @@ class Effort(NamedTuple):
     margin: float
 
 
+class Step(NamedTuple):
+    effort: Effort
+    cost: float = 1.0  # compared with the other steps on offer
+
+
 class Parameters(Document):
     """What a user may fix about a family. `fit` picks whatever is left open."""
 
@@ -86,8 +91,11 @@ class Hasher(Document):
     def encode(self, vectors: Floats) -> Entries: ...
 
     @abstractmethod
-    def next_effort(self, effort: Effort | None, recall: float, k: int, count: int) -> Effort | None:
-        """What to try after `effort` gave `recall` among `count` items; None where exact search is as cheap."""
+    def next_efforts(self, effort: Effort | None, recall: float, k: int, count: int) -> dict[str, Step]:
+        """The ways, by name, to step up from an effort that gave `recall` among `count` items.
+
+        There are none once exact search would be as cheap.
+        """
 
     @abstractmethod
     def describe(self) -> dict[str, int | float]:

@@ -15,7 +15,7 @@ from pydantic import Field, model_validator
 
 from lshknn.errors import InvalidInput
 from lshknn.hashing import kmeans
-from lshknn.hashing.base import Array, Effort, Entries, Hasher, Parameters, squares, training_part
+from lshknn.hashing.base import Array, Effort, Entries, Hasher, Parameters, Step, squares, training_part
 from lshknn.hashing.sketch import Bits, sketch
 from lshknn.hashing.space import Space
 from lshknn.hashing.survey import MAX_WIDTH, Survey, principal_axes
@@ -46,6 +46,7 @@ class Cells(Hasher):
     spill_loss: float = Field(ge=0, description="An item gets a second cell whose loss is below this.")
     tail_cosine: float = Field(ge=-1, le=1, description="The mean cosine between what two neighbours have dropped.")
     tail_noise: float = Field(ge=0, le=1, description="That cosine's standard deviation.")
+    rerank_share: float = Field(gt=0, lt=1, description="The rerank's expected part of the time of scan and rerank.")
 
     @model_validator(mode="after")
     def _shapes_agree(self) -> Self:
@@ -97,6 +98,7 @@ class Cells(Hasher):
             spill_loss=survey.spill_loss(plan.spill),
             tail_cosine=plan.tail_cosine,
             tail_noise=plan.tail_noise,
+            rerank_share=plan.rerank_share,
         )
 
     def encode(self, vectors: Floats) -> Entries:
@@ -113,14 +115,16 @@ class Cells(Hasher):
         sketches = sketch(projected[owners] - self.centroids[cells], tails[owners], self.bits)
         return Entries(owners, cells.astype(np.uint32), sketches)
 
-    def next_effort(self, effort: Effort | None, recall: float, k: int, count: int) -> Effort | None:
+    def next_efforts(self, effort: Effort | None, recall: float, k: int, count: int) -> dict[str, Step]:
         if effort is None:
-            return Effort(0.05, 0.0)
-        if effort.reach > 1e4:
-            return None
-        # The margin follows the share of neighbours still missed, which keeps the sketch's losses a small part of it.
-        margin = max(effort.margin + 0.08, -0.3 * math.log(1.0005 - recall))
-        return Effort(effort.reach * (1.6 if recall < 0.7 or effort.margin > 2.5 else 1.2), margin * 1.02)
+            return {"start": Step(Effort(0.14, 0.4))}
+        reach, margin = effort
+        # Strides are short only where targets usually lie. One adds about 22% to the scan, or 15% to the rerank.
+        strides = 2 if recall < 0.87 or recall > 0.985 else 1
+        wider = Effort(reach * (1.12**strides if reach < 4 else 2), margin)
+        deeper = Effort(reach, (margin + 2) * (1.07**strides if margin < 5 else 2) - 2)
+        steps = {"reach": Step(wider, 0.22 * (1 - self.rerank_share)), "margin": Step(deeper, 0.15 * self.rerank_share)}
+        return {name: step for name, step in steps.items() if getattr(step.effort, name) < 1000}
 
     def describe(self) -> dict[str, int | float]:
         return {"width": self.width, "cells": len(self.centroids), "bits": self.bits, "spill": self.spill}

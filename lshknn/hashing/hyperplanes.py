@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from lshknn.errors import InvalidInput
-from lshknn.hashing.base import Array, Effort, Entries, Hasher, Parameters, chunks, squares, training_part
+from lshknn.hashing.base import Array, Effort, Entries, Hasher, Parameters, Step, chunks, squares, training_part
 from lshknn.hashing.space import Space
 from lshknn.vectors import Floats, Metric
 
@@ -67,9 +67,9 @@ class Hyperplanes(Hasher):
         """queries × tables."""
         return self._tokens(_lift(self.space.queries(queries, self.metric), 0.0))
 
-    def next_effort(self, effort: Effort | None, recall: float, k: int, count: int) -> Effort | None:
+    def next_efforts(self, effort: Effort | None, recall: float, k: int, count: int) -> dict[str, Step]:
         reach = 2 * effort.reach if effort else 1.0
-        return Effort(reach, 0.0) if reach * k <= count / 4 else None
+        return {"reach": Step(Effort(reach, 0.0))} if reach * k <= count / 4 else {}
 
     def describe(self) -> dict[str, int | float]:
         return {"tables": self.offsets.shape[0], "bits": self.offsets.shape[1]}

@@ -1,7 +1,7 @@
 """Choose the width, bits and spill of `cells`, by playing searches on the sample and pricing the work they need."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import numpy as np
 
@@ -15,11 +15,11 @@ WIDTHS = (16, 32, 48, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 384, 512, 6
 K, NEAR = 10, 500  # the search that is played wants K hits, and looks for rivals among the NEAR nearest
 
 # Nanoseconds that the embedded kernels take, roughly. Only their ratios matter.
-PER_PROJECTION_WEIGHT = 0.025
-PER_CENTROID_DIMENSION = 0.01
-PER_CELL = 120.0
-PER_ENTRY_DIMENSION, PER_ENTRY_BYTE = 0.005, 0.03
-PER_RERANK, PER_RERANK_DIMENSION = 60.0, 0.25
+PER_PROJECTION_WEIGHT = 0.02
+PER_CENTROID_DIMENSION = 0.014
+PER_CELL = 150.0
+PER_ENTRY, PER_ENTRY_DIMENSION, PER_ENTRY_BYTE = 0.3, 0.006, 0.02
+PER_RERANK, PER_RERANK_DIMENSION = 130.0, 0.3
 
 
 class Plan(NamedTuple):
@@ -29,6 +29,7 @@ class Plan(NamedTuple):
     spill: float
     tail_cosine: float
     tail_noise: float
+    rerank_share: float
 
 
 def principal_axes(points: Floats, queries: Floats) -> Floats:
@@ -62,6 +63,7 @@ class Survey:
 
         queries = queries[: max(32, (1 << 25) // (NEAR * axes.shape[1]))]
         self._near, self._distances = self._neighbours(queries, points)
+        self._noise = np.random.default_rng(0).standard_normal(self._near.shape)
         self._cell_order = self._scores(queries, self.centroids).argsort(axis=1)
         # Running sums along the axes give the figures for every width at once.
         self._widths = sorted({min(width, axes.shape[1]) for width in range(16, MAX_WIDTH + 1, 16)})
@@ -83,14 +85,15 @@ class Survey:
         probing = {share: self._probing(share) for share in ((0.0, 0.25, 0.5) if spill is None else (spill,))}
         plans = []
         for w in widths:
-            for b in (bits,) if bits else STEP:
+            for b in (bits,) if bits else get_args(Bits):
                 reranks, tail_cosine, tail_noise = self._reranking(w, b)
                 fixed = w * (self._dim * PER_PROJECTION_WEIGHT + len(self.centroids) * PER_CENTROID_DIMENSION)
-                fixed += reranks * (PER_RERANK + self._dim * PER_RERANK_DIMENSION)
-                per_entry = w * PER_ENTRY_DIMENSION + (w * b / 8 + 8 + 4 * (w < self._dim)) * PER_ENTRY_BYTE
+                # Among more items than the sample has, neighbours lie closer together and are harder to tell apart.
+                rerank = reranks * self._growth**0.3 * (PER_RERANK + self._dim * PER_RERANK_DIMENSION)
+                per_entry = PER_ENTRY + w * PER_ENTRY_DIMENSION + (w * b / 8 + 8 + 4 * (w < self._dim)) * PER_ENTRY_BYTE
                 for share, (cells, entries) in probing.items():
-                    cost = fixed + cells * PER_CELL + entries * per_entry
-                    plans.append(Plan(cost, w, b, share, tail_cosine, tail_noise))  # type: ignore[arg-type]
+                    scan = cells * PER_CELL + entries * per_entry
+                    plans.append(Plan(fixed + scan + rerank, w, b, share, tail_cosine, tail_noise, rerank / (scan + rerank)))
         return min(plans)
 
     def _scores(self, queries: Floats, points: Floats) -> Floats:
@@ -138,10 +141,10 @@ class Survey:
         tails = np.sqrt(np.maximum(query_tails, 0) * np.maximum(item_tails, 0)) * (width < self._dim)
         cosines = np.clip(cross / np.maximum(tails, 1e-30), -1, 1)[:, :K] * (tails[:, :K] > 0)
         cosine, noise = float(cosines.mean()), float(cosines.std())
-        deviations = 2 * np.hypot(NOISE * STEP[bits] * np.sqrt(offsets * residuals / width), noise * tails)
-        # Dropped parts are taken to agree as much as true neighbours' do, which flatters everything farther off.
-        estimates = self._distances + 2 * (cross - cosine * tails) * (width < self._dim)
-        limit = np.sort(estimates, axis=1)[:, min(K, estimates.shape[1]) - 1, None]
-        reranks = (estimates - 1.3 * deviations <= limit).sum(axis=1)
-        # A query that takes all NEAR would have taken more.
-        return float(np.where(reranks >= 0.9 * NEAR, 4 * NEAR, reranks).mean()), cosine, noise
+        rounding = 2 * NOISE * STEP[bits] * np.sqrt(offsets * residuals / width)
+        deviations = np.maximum(rounding + 2 * noise * tails, 1e-30)
+        estimates = self._distances + rounding * self._noise + 2 * (cross - cosine * tails) * (width < self._dim)
+        excess = (estimates - np.sort(estimates, axis=1)[:, min(K, estimates.shape[1]) - 1, None]) / deviations
+        reranks = (excess <= max(0.0, float(np.quantile(excess[:, :K], 0.99)))).sum(axis=1)
+        # A query that takes most of the NEAR would have taken many beyond them too.
+        return float((reranks * (1 + 4 * (reranks / NEAR) ** 2)).mean()), cosine, noise

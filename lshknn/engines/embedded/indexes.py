@@ -94,7 +94,7 @@ class SketchIndex:
             radii = np.sqrt(postings.peaks.view(np.float32))
             router = router._replace(lengths=np.pad(radii, (0, -len(radii) % 16)))
         depth, margin = (candidates, 0.0) if candidates else (k, effort.margin)
-        return search_cells.bound(prepare.run(items, router, lists, batch, k, depth, effort.reach, margin))
+        return search_cells.bound(prepare.run(items, router, lists, batch, k, depth, float(effort.reach), float(margin)))
 
 
 class TokenIndex:

@@ -4,10 +4,11 @@ Each version of an item gets a serial, which never changes and is never used aga
 vectors of the serials that the last compaction kept, then those of all later serials, in order.
 """
 
+import functools
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple
 
 from lshknn.engines.embedded.sqlite import FORMAT
 
@@ -25,6 +26,7 @@ CREATE TRIGGER replaced AFTER UPDATE OF serial ON items BEGIN INSERT INTO deaths
 CREATE TRIGGER deleted AFTER DELETE ON items BEGIN INSERT INTO deaths (serial) VALUES (old.serial); END;
 COMMIT;
 """
+METADATA_AT_ONCE = 200
 Blob = Literal["kept", "hasher", "calibration"]
 
 
@@ -43,6 +45,12 @@ class Record(NamedTuple):
     metadata: bytes | None  # JSON
     created: int  # microseconds since 1970
     updated: int
+
+
+@functools.cache
+def metadata_query(count: int) -> str:
+    """Selects the metadata of so many serials as one row, which is faster than a row for each."""
+    return "SELECT " + ", ".join(["(SELECT metadata FROM items WHERE serial = ?)"] * count)
 
 
 class Ledger:
@@ -86,10 +94,12 @@ class Ledger:
         return [id for id in ids if not self._db.execute("DELETE FROM items WHERE id = ?", (id,)).rowcount]
 
     def records(self, ids: Sequence[str]) -> dict[str, Record]:
-        return {row[1]: Record(*row) for row in self._select("*", "id", ids)}
+        found = (self._db.execute("SELECT * FROM items WHERE id = ?", (id,)).fetchall() for id in ids)
+        return {row[1]: Record(*row) for rows in found for row in rows}
 
     def metadata(self, serials: Sequence[int]) -> list[bytes | None]:
-        return list(map(dict(self._select("serial, metadata", "serial", serials)).get, serials))
+        parts = (serials[start : start + METADATA_AT_ONCE] for start in range(0, len(serials), METADATA_AT_ONCE))
+        return [text for part in parts for text in self._db.execute(metadata_query(len(part)), part).fetchall()[0]]
 
     def page(self, after: str, limit: int) -> list[Record]:
         return [
@@ -108,10 +118,3 @@ class Ledger:
 
     def forget_deaths(self) -> None:
         self._db.execute("DELETE FROM deaths")
-
-    def _select(self, columns: str, key: str, values: Sequence[Any]) -> Iterator[Any]:
-        for start in range(0, len(values), 500):
-            part = values[start : start + 500]
-            yield from self._db.execute(
-                f"SELECT {columns} FROM items WHERE {key} IN ({','.join('?' * len(part))})", part
-            ).fetchall()

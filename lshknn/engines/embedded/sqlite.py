@@ -4,8 +4,9 @@ import contextlib
 import os
 import sqlite3
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from lshknn.errors import Unavailable
 
@@ -45,6 +46,19 @@ class SqliteFile:
                     self.close_idle()
         except (sqlite3.Error, OSError) as error:
             raise Unavailable(f"cannot use {self.path.parent}: {error}") from error
+
+    def row(self, query: str, parameters: Sequence[Any]) -> Sequence[Any] | None:
+        """The one row of a query, in the fewest steps. None if that takes a new connection, or fails."""
+        try:
+            db = self._idle.pop()
+        except IndexError:
+            return None
+        try:
+            return db.execute(query, parameters).fetchall()[0]  # type: ignore[no-any-return]
+        except sqlite3.Error:
+            return None
+        finally:
+            self._idle.append(db)
 
     def close_idle(self) -> None:
         with contextlib.suppress(IndexError):

@@ -15,7 +15,7 @@ from lshknn import metadata as meta
 from lshknn.engines.embedded import checkpoint
 from lshknn.engines.embedded.catch_up import catch_up
 from lshknn.engines.embedded.files import DROPPED, VERSION, Signal, VectorFile
-from lshknn.engines.embedded.ledger import SCHEMA, Ledger, Record, State
+from lshknn.engines.embedded.ledger import METADATA_AT_ONCE, SCHEMA, Ledger, Record, State, metadata_query
 from lshknn.engines.embedded.rows import split_ids
 from lshknn.engines.embedded.snapshot import PATIENCE, Snapshot
 from lshknn.engines.embedded.sqlite import SqliteFile
@@ -84,7 +84,9 @@ class EmbeddedTable:
                 searcher = idle.pop()
             except LookupError:
                 effort = snapshot.effort(ask.candidates or ask.k, ask.recall)
-                if not (effort and snapshot.index and snapshot.index.checks_queries) or len(snapshot.idle) > 100:
+                if not (effort and snapshot.index and snapshot.index.checks_queries):
+                    return None
+                if len(snapshot.idle) > 100 or ask.k > min(METADATA_AT_ONCE, snapshot.status.items):
                     return None
                 idle, searcher = snapshot.idle.setdefault(ask, []), snapshot.searcher(1, ask.k, effort, ask.candidates)
             distances, rows, text = searcher(vector[None], patience)
@@ -93,9 +95,8 @@ class EmbeddedTable:
                 return None
             if not ask.metadata:
                 return Hits(ids, distances.tolist()[0])
-            with self._transaction(None) as ledger:
-                texts = ledger.metadata(snapshot.rows.serials.take(rows).tolist()[0])
-            if snapshot.state.version != signal[VERSION]:
+            texts = self._file.row(metadata_query(len(ids)), snapshot.rows.serials.take(rows).tolist()[0])
+            if not texts or snapshot.state.version != signal[VERSION]:
                 return None  # a write may have come between the two reads
             return Hits(ids, distances.tolist()[0], _parsed(texts, ask))
 
@@ -162,7 +163,7 @@ class EmbeddedTable:
             return self._snapshot
 
     @contextlib.contextmanager
-    def _transaction(self, begin: str | None) -> Iterator[Ledger]:
+    def _transaction(self, begin: str) -> Iterator[Ledger]:
         try:
             with self._file.transaction(begin) as db:
                 yield Ledger(db)
@@ -304,7 +305,7 @@ def _worth_compacting(snapshot: Snapshot) -> bool:
     return snapshot.deaths > max(256, snapshot.status.items // 2)
 
 
-def _parsed(texts: list[bytes | None], ask: Ask) -> list[Metadata]:
+def _parsed(texts: Sequence[bytes | None], ask: Ask) -> list[Metadata]:
     if ask.hurried and sum(map(len, filter(None, texts))) > HURRIED_METADATA_BYTES:
         raise WouldBlock
     return meta.loads(texts)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lshknn.engines.embedded.kernels.compiler import inline, outline
-from lshknn.engines.embedded.kernels.simd import at, doubles, load, prefetch, splat, total
+from lshknn.engines.embedded.kernels.simd import at, doubles, load, prefetch, prefetch_once, splat, total
 
 Array = NDArray[Any]
 L2, COSINE, DOT = range(3)
@@ -120,7 +120,7 @@ def rerank(items: Items, rows: Array, count: int, query: Query, best: Best) -> N
             row = np.int64(at(rows, i + ahead))
             prefetch(items.id_starts, row)
             for j in range(0, min(dim, 1024), 16):
-                prefetch(items.vectors, row * dim + j)
+                prefetch_once(items.vectors, row * dim + j)
         if i >= 0:
             offer(items, np.int64(at(rows, i)), query, best)
 

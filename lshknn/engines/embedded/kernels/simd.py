@@ -72,6 +72,9 @@ class _Emitter:
         kind = ir.FunctionType(returns, [value.type for value in values])
         return self.b.call(cgutils.get_or_insert_function(self.b.module, kind, name), values)
 
+    def prefetch(self, array: Any, index: Any, locality: int) -> None:
+        self.call("llvm.prefetch.p0", ir.VoidType(), self.address(array, index, I8), I32(0), I32(locality), I32(1))
+
     def by_halves(self, name: str, element: Any, *vectors: Any) -> Any:
         """Apply a 256-bit instruction to both halves of 512-bit vectors."""
         count, returns = vectors[0].type.count // 2, ir.VectorType(element, 256 // element.width)
@@ -177,7 +180,13 @@ def store_levels(e: _Emitter, array: Any, index: Any, floats: Any) -> None:
 @_primitive(types.void)
 def prefetch(e: _Emitter, array: Any, index: Any) -> None:
     """Start to fetch a cache line. Any index is safe."""
-    e.call("llvm.prefetch.p0", ir.VoidType(), e.address(array, index, I8), I32(0), I32(3), I32(1))
+    e.prefetch(array, index, locality=3)
+
+
+@_primitive(types.void)
+def prefetch_once(e: _Emitter, array: Any, index: Any) -> None:
+    """Likewise, for a line that should not push others out of the caches."""
+    e.prefetch(array, index, locality=0)
 
 
 @_primitive(FLOATS)
