@@ -1,5 +1,6 @@
 """Vectors at the door: from lists, arrays or base64 to checked float32, and back to JSON."""
 
+import array
 import base64
 import binascii
 from collections.abc import Callable
@@ -19,8 +20,8 @@ _FLOAT32 = np.dtype(np.float32)
 _MAX_SQUARE = limits.NORM**2
 
 
-def to_base64(array: NDArray[Any]) -> str:
-    return base64.b64encode(array.astype("<f4", copy=False).tobytes()).decode()
+def to_base64(values: NDArray[Any]) -> str:
+    return base64.b64encode(values.astype("<f4", copy=False).tobytes()).decode()
 
 
 def _floats(value: Any) -> Floats:
@@ -30,15 +31,20 @@ def _floats(value: Any) -> Floats:
         except ValueError:
             raise InvalidInput("a vector given as text must be base64 of little-endian float32") from None
     try:
-        array = np.asarray(value)
-        if array.dtype == object and array.ndim == 1 and not any(isinstance(entry, str) for entry in array):
-            array = np.array(array.tolist(), np.float64)  # integers past 64 bits, decimals, a column of arrays
-    except (ValueError, TypeError, OverflowError):
-        raise InvalidInput("expected numbers only, in a flat list") from None
-    if array.dtype.kind not in "fiub":
-        raise InvalidInput("expected numbers only")
+        # array.array is faster than numpy here, and takes neither text nor None for a number.
+        numbers = np.asarray(array.array("d", value) if isinstance(value, list | tuple) else value)
+    except OverflowError:
+        raise InvalidInput("a number is too large for float32") from None
+    except (ValueError, TypeError):
+        raise InvalidInput("expected a flat list of numbers") from None
+    if numbers.dtype == object and numbers.ndim == 1:
+        return _floats(numbers.tolist())
+    if numbers.dtype.kind not in "fiub":
+        raise InvalidInput(
+            f"expected a list or an array of numbers, not {getattr(value, 'dtype', type(value).__name__)}"
+        )
     with np.errstate(over="ignore"):  # what overflows becomes infinite, which `check` names
-        return array.astype(np.float32, copy=False)
+        return numbers.astype(np.float32, copy=False)
 
 
 def as_vector(value: Any) -> Floats:
@@ -50,6 +56,8 @@ def as_vector(value: Any) -> Floats:
 
 def as_matrix(value: Any, name: Callable[[int], str] = "vector {}".format) -> Floats:
     """One row a vector. `name` says which row is at fault."""
+    if getattr(value, "dtype", None) == np.dtype(object):  # such as a data frame's column of arrays
+        value = np.atleast_1d(value).tolist()
     if not isinstance(value, list | tuple):
         matrix = _floats(value)
         if matrix.ndim != 2 and matrix.shape != (0,):

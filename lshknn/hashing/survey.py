@@ -93,7 +93,9 @@ class Survey:
                 per_entry = PER_ENTRY + w * PER_ENTRY_DIMENSION + (w * b / 8 + 8 + 4 * (w < self._dim)) * PER_ENTRY_BYTE
                 for share, (cells, entries) in probing.items():
                     scan = cells * PER_CELL + entries * per_entry
-                    plans.append(Plan(fixed + scan + rerank, w, b, share, tail_cosine, tail_noise, rerank / (scan + rerank)))
+                    plans.append(
+                        Plan(fixed + scan + rerank, w, b, share, tail_cosine, tail_noise, rerank / (scan + rerank))
+                    )
         return min(plans)
 
     def _scores(self, queries: Floats, points: Floats) -> Floats:

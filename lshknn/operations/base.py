@@ -27,7 +27,7 @@ class Route(NamedTuple):
 class Operation(BaseModel, Generic[Reply]):
     """A Python call and an HTTP body make the same object. A local store runs it; the HTTP client sends it."""
 
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     route: ClassVar[Route]
 

@@ -1,6 +1,7 @@
 """Operations that search, and how their replies travel as JSON."""
 
 import math
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Literal, NotRequired
 
 import numpy as np
@@ -33,8 +34,8 @@ class SearchReply(TypedDict):
 class BatchReply(TypedDict):
     """One row a query. With fewer than k items, rows end in nulls."""
 
-    ids: list[list[str | None]]
-    distances: list[list[float | None]]
+    ids: Iterable[list[str | None]]
+    distances: Iterable[list[float | None]]
     k: int
     took_ms: NotRequired[float]
 
@@ -53,13 +54,18 @@ def _hits_from_json(reply: Any) -> Hits:
     return Hits(*columns)
 
 
+def _rows(matrix: Any) -> Iterator[Any]:
+    """Row by row, in Python, so that other threads get their turn while a large reply is written."""
+    return (row.tolist() for row in matrix)
+
+
 def _neighbors_to_json(found: Neighbors) -> Any:
-    return {"ids": found.ids.tolist(), "distances": found.distances.tolist(), "k": found.ids.shape[1]}
+    return {"ids": _rows(found.ids), "distances": _rows(found.distances), "k": found.ids.shape[1]}
 
 
 def _neighbors_from_json(reply: BatchReply) -> Neighbors:
-    distances = np.nan_to_num(np.array(reply["distances"], np.float64), nan=math.inf)
-    return Neighbors(np.array(reply["ids"], object).reshape(-1, reply["k"]), distances.reshape(-1, reply["k"]))
+    distances = np.nan_to_num(np.array(list(reply["distances"]), np.float64), nan=math.inf)
+    return Neighbors(np.array(list(reply["ids"]), object).reshape(-1, reply["k"]), distances.reshape(-1, reply["k"]))
 
 
 class Searching(Operation[Reply]):
@@ -102,7 +108,9 @@ class Search(Searching[Hits]):
         table = engine.open(name, hurried)
         settings = table.settings
         ask = self._ask(settings, hurried)
-        if hurried and ((ask.candidates or ask.k) > HURRIED_HITS or ask.vectors * ask.k * settings.dim > HURRIED_FLOATS):
+        if hurried and (
+            (ask.candidates or ask.k) > HURRIED_HITS or ask.vectors * ask.k * settings.dim > HURRIED_FLOATS
+        ):
             raise WouldBlock
         if self.vector is not None:
             if not ask.vectors and (hits := table.shortcut(ask)(self.vector)) is not None:

@@ -32,9 +32,7 @@ def _one_each(count: int, ids: list[str]) -> None:
 
 def _vector_column(value: Any, info: ValidationInfo) -> Floats:
     ids = _ids(info)
-    if isinstance(value, list | tuple):
-        _one_each(len(value), ids)
-    matrix = vectors.as_matrix(value, lambda i: f"the vector of item {ids[i]!r}")
+    matrix = vectors.as_matrix(value, lambda i: f"the vector of item {ids[i]!r}" if i < len(ids) else f"vector {i}")
     _one_each(len(matrix), ids)
     return matrix
 

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lshknn.engines.embedded.kernels.cells import prepare, search_cells
-from lshknn.engines.embedded.kernels.scan import Lists
 from lshknn.engines.embedded.kernels.rerank import Items
 from lshknn.engines.embedded.kernels.results import Results
 from lshknn.engines.embedded.kernels.routing import CENTROID_PEAK, UNIT, Router
+from lshknn.engines.embedded.kernels.scan import Lists
 from lshknn.engines.embedded.kernels.votes import search_votes
 from lshknn.engines.embedded.postings import Postings, Words, aligned
 from lshknn.engines.protocol import WouldBlock
@@ -78,7 +78,11 @@ class SketchIndex:
     def lay_out(self, entries: Entries, rows: NDArray[Any]) -> tuple[NDArray[np.uint16], Words]:
         assert entries.sketches is not None
         codes, scales, norms, tails = entries.sketches
-        words = [rows[entries.owners].astype(np.uint32), _bfloat16(norms + tails * tails) | _bfloat16(scales) >> 16, codes]
+        words = [
+            rows[entries.owners].astype(np.uint32),
+            _bfloat16(norms + tails * tails) | _bfloat16(scales) >> 16,
+            codes,
+        ]
         if self.hasher.drops_dimensions:
             words.append(_bfloat16(tails))
         return entries.tokens.astype(np.uint16), np.column_stack(words)
@@ -88,13 +92,21 @@ class SketchIndex:
     ) -> Searcher:
         hasher, router = self.hasher, self._router
         lists = Lists(
-            postings.blocks, postings.starts, postings.sizes, self._centroids, hasher.bits, hasher.tail_cosine, hasher.tail_noise
+            postings.blocks,
+            postings.starts,
+            postings.sizes,
+            self._centroids,
+            hasher.bits,
+            hasher.tail_cosine,
+            hasher.tail_noise,
         )
         if hasher.metric == "dot":  # positive floats order as their bits do, so a list's peak is its longest residual
             radii = np.sqrt(postings.peaks.view(np.float32))
             router = router._replace(lengths=np.pad(radii, (0, -len(radii) % 16)))
         depth, margin = (candidates, 0.0) if candidates else (k, effort.margin)
-        return search_cells.bound(prepare.run(items, router, lists, batch, k, depth, float(effort.reach), float(margin)))
+        return search_cells.bound(
+            prepare.run(items, router, lists, batch, k, depth, float(effort.reach), float(margin))
+        )
 
 
 class TokenIndex:

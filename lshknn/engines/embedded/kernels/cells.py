@@ -59,7 +59,9 @@ def _search(parts: Any, queries: Array, patience: int, distances: Array, rows: A
 
 
 @Kernel
-def prepare(items: Items, router: Router, lists: Lists, batch: int, k: int, depth: int, reach: float, margin: float) -> Box:
+def prepare(
+    items: Items, router: Router, lists: Lists, batch: int, k: int, depth: int, reach: float, margin: float
+) -> Box:
     """Set up searches for the k nearest of the candidates within `margin` of the best `depth` estimates.
 
     The box holds working memory, sized for calls of `batch` queries, so it serves one thread at a time.

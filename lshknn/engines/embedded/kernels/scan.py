@@ -67,7 +67,16 @@ def new_run(width: int) -> Run:
 
 @inline
 def scan(
-    items: Items, lists: Lists, cell: int, following: int, probe: Probe, run: Run, short: Shortlist, count: int, query: Query, best: Best
+    items: Items,
+    lists: Lists,
+    cell: int,
+    following: int,
+    probe: Probe,
+    run: Run,
+    short: Shortlist,
+    count: int,
+    query: Query,
+    best: Best,
 ) -> int:
     """Add to the `count` candidates, and return their number. The start of cell `following` is fetched meanwhile."""
     (point, tail, margin), blocks = probe, lists.blocks

@@ -1,0 +1,80 @@
+"""The application: a route for each operation, health checks, and the OpenAPI schema."""
+
+import contextlib
+import os
+import threading
+from collections.abc import AsyncIterator
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from starlette.exceptions import HTTPException
+from starlette.routing import Route
+from starlette.types import ASGIApp
+
+from lshknn.database import TIMEOUT
+from lshknn.errors import Error, Unavailable
+from lshknn.local import Local
+from lshknn.operations import OPERATIONS
+from lshknn_api import schema
+from lshknn_api.endpoint import Endpoint
+from lshknn_api.guard import Guard
+from lshknn_api.items import ITEM_OPERATIONS
+from lshknn_api.problems import PROBLEM_TYPE, problem
+
+
+def create_app(store: str | os.PathLike[str], api_key: str | None = None) -> ASGIApp:
+    """The ASGI application that serves a store. Without a key, it answers only to loopback names."""
+    engine, warm = Local(store, timeout=TIMEOUT, read_only=False).engine, threading.Event()
+
+    def warm_up() -> None:
+        with contextlib.suppress(Error):  # /ready reports a store that cannot be read
+            engine.warm_up()
+        warm.set()
+
+    @contextlib.asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        threading.Thread(target=warm_up, daemon=True).start()
+        yield
+        engine.close()
+
+    app = FastAPI(
+        title="lshknn",
+        version=version("lshknn"),
+        description="Similar-item search. Bodies use the argument names of the Python interface.",
+        lifespan=lifespan,
+        redoc_url=None,
+        redirect_slashes=False,
+    )
+    operations = (*OPERATIONS, *ITEM_OPERATIONS)
+    for path in dict.fromkeys(kind.route.path for kind in operations):
+        endpoint = Endpoint(engine, warm, (kind for kind in operations if kind.route.path == path))
+        route = Route(path.replace("{id}", "{id:any_text}"), endpoint, methods=list(endpoint.by_method))
+        app.router.routes.insert(0 if path.endswith("/search") else len(app.router.routes), route)
+
+    @app.get("/health", operation_id="Health")
+    async def health() -> dict[str, str]:
+        """The process is alive."""
+        return {"status": "alive"}
+
+    not_ready: Any = {"content": {PROBLEM_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}}
+
+    @app.get("/ready", operation_id="Ready", responses={503: not_ready})
+    def ready() -> dict[str, str]:
+        """The kernels are compiled, the collections are open, and the store can be read."""
+        if not warm.is_set():
+            raise Unavailable("still warming up")
+        engine.names()
+        return {"status": "ready"}
+
+    @app.exception_handler(Error)
+    async def on_error(_: Request, error: Error) -> Response:
+        return problem(error.status, str(error))
+
+    @app.exception_handler(HTTPException)
+    async def on_no_route(request: Request, error: HTTPException) -> Response:
+        detail = f"there is no route {request.method} {request.scope['path']}: /docs lists them"
+        return problem(error.status_code, detail, dict(error.headers or {}))
+
+    schema.describe(app.openapi(), operations)
+    return Guard(app, api_key)

@@ -1,0 +1,101 @@
+"""From a request to an operation and back: a short search on the event loop, all else in a thread.
+
+This is plain ASGI, as FastAPI's own handling of parameters and replies takes several times as long as a search.
+"""
+
+import json
+import threading
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from pydantic_core import from_json
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
+
+from lshknn import limits
+from lshknn.engines.protocol import Engine, WouldBlock
+from lshknn.errors import Error, InvalidInput
+from lshknn.operations.base import Operation, check_name
+from lshknn.operations.search import Search, Searching
+from lshknn.remote import BASE64_PREFERENCE, reply_adapter
+from lshknn_api.problems import problem
+
+SMALL_BODY = 1 << 17
+_PREFER_BASE64 = (b"prefer", BASE64_PREFERENCE.encode())
+
+
+class Endpoint:
+    """Serves the operations that share a path. Until `warm` is set, even a short search may have to compile."""
+
+    def __init__(self, engine: Engine, warm: threading.Event, operations: Iterable[type[Operation[Any]]]) -> None:
+        self._engine, self._warm = engine, warm
+        self.by_method = {kind.route.method: kind for kind in operations}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        kind = self.by_method["GET" if scope["method"] == "HEAD" else scope["method"]]
+        try:
+            body, reply = await _read_body(scope, receive), None
+            if kind is Search and len(body) <= SMALL_BODY and self._warm.is_set():
+                try:  # noqa: SIM105 (contextlib.suppress would cost a microsecond)
+                    reply = self._answer(kind, scope, body, hurried=True)
+                except WouldBlock:
+                    pass
+            reply = reply or await run_in_threadpool(self._answer, kind, scope, body, hurried=False)
+        except ClientDisconnect:
+            return None
+        except HTTPException as error:
+            return await problem(error.status_code, error.detail)(scope, receive, send)
+        except Error as error:
+            return await problem(error.status, str(error))(scope, receive, send)
+        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(reply))]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        await send({"type": "http.response.body", "body": reply})
+
+    def _answer(self, kind: type[Operation[Any]], scope: Scope, body: bytes, hurried: bool) -> bytes:
+        start, arguments, path = time.perf_counter(), _parse(body), scope["path_params"]
+        if scope["query_string"]:
+            raise InvalidInput("this route takes no query parameters: its arguments go in a JSON body")
+        if "id" in path and arguments.setdefault("id", path["id"]) != path["id"]:
+            raise InvalidInput("id: the body names another item than the path does")
+        name, operation = check_name(path["name"]) if "name" in path else "", kind.parse(arguments)
+        result = (operation.hurry if hurried else operation.run)(self._engine, name)
+        context = "base64" if _PREFER_BASE64 in scope["headers"] else None
+        reply = reply_adapter(kind).serializer.to_json(result, context=context)
+        if Searching in kind.__mro__:
+            return b'%b,"took_ms":%.3f}' % (reply[:-1], 1000 * (time.perf_counter() - start))
+        return reply
+
+
+async def _read_body(scope: Scope, receive: Receive) -> bytes:
+    parts: list[bytes] = []
+    size = next((int(value) for name, value in scope["headers"] if name == b"content-length"), 0)
+    received = 0
+    while max(size, received) <= limits.BODY_BYTES:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        parts.append(message["body"])
+        received += len(parts[-1])
+        if not message.get("more_body") and received <= limits.BODY_BYTES:
+            return b"".join(parts) if received <= 64 * SMALL_BODY else await run_in_threadpool(b"".join, parts)
+    raise HTTPException(413, f"the body is over {limits.BODY_BYTES:,} bytes: send it in batches")
+
+
+def _parse(body: bytes) -> dict[str, Any]:
+    try:
+        if len(body) <= 8 * SMALL_BODY:
+            arguments = from_json(body or b"{}")
+        else:
+            # A compiled parser holds the interpreter lock to the end, which stops the event loop even from a thread.
+            # Calling back into Python lets go of it.
+            arguments = json.loads(
+                body, parse_float=lambda x: float(x), parse_int=lambda x: int(x), object_hook=lambda x: x
+            )
+    except (ValueError, RecursionError) as error:
+        raise HTTPException(400, f"the body is not valid JSON: {error}") from None
+    if not isinstance(arguments, dict):
+        raise InvalidInput("the body must be a JSON object")
+    return arguments

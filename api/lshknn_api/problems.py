@@ -1,0 +1,23 @@
+"""Errors as RFC 9457 problem documents."""
+
+from http import HTTPStatus
+
+from pydantic import BaseModel
+from starlette.responses import Response
+
+PROBLEM_TYPE = "application/problem+json"
+
+
+class Problem(BaseModel):
+    """What went wrong. `detail` names the field or item at fault, and what was expected."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
+
+
+def problem(status: int, detail: str, headers: dict[str, str] | None = None) -> Response:
+    detail = detail[:2000].encode(errors="backslashreplace").decode()
+    document = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail)
+    return Response(document.model_dump_json(), status, headers, PROBLEM_TYPE)

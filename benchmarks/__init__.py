@@ -1,0 +1,1 @@
+"""lshknn beside its peers, on real vectors. docs/benchmarks.md gives the method."""

@@ -1,0 +1,45 @@
+"""What lshknn says of itself: how fast it builds and opens, and that it meets its recall targets."""
+
+import subprocess
+import sys
+
+from benchmarks.curves import timed
+
+TARGETS, KS = (0.9, 0.95, 0.98), (1, 10, 100)
+OPEN = "import lshknn, sys; lshknn.connect(sys.argv[1])[sys.argv[2]].search([1.0] * int(sys.argv[3]))"
+
+
+def build(db, data):
+    """Load durably, fit and calibrate, with no settings."""
+    shop = db.create(data.name, data.base.shape[1], data.metric)
+    shop.upsert(range(len(data.base)), data.base)
+    shop.fit()
+    return shop
+
+
+def measure(db, store, data):
+    if data.name in db:
+        db.drop(data.name)
+    shop, build_seconds = timed(lambda: build(db, data))
+    command = [sys.executable, "-c", OPEN, store, data.name, str(data.base.shape[1])]
+    recalls = [(t, k, data.recall(shop.search_batch(data.queries, k, recall=t).ids, k)) for t in TARGETS for k in KS]
+    threads = {
+        n: min(timed(lambda n=n: shop.search_batch(data.queries, threads=n))[1] for _ in range(9)) for n in (1, None)
+    }
+    return {
+        "shape": data.base.shape,
+        "metric": data.metric,
+        "model": shop.info().model.parameters,
+        "build": build_seconds,
+        "open": timed(lambda: subprocess.run(command, check=True))[1],
+        "all cores": threads[1] / threads[None],
+        "recalls": recalls,
+    }
+
+
+def load_kernels(db):
+    """Have the kernels compiled before anything is timed, as they are on a user's second run."""
+    shop = db.create("warm-up", 2, "l2", exist_ok=True)
+    shop.upsert(range(400), [[i % 20, i // 20] for i in range(400)])
+    shop.fit()
+    db.drop("warm-up")
