@@ -1,6 +1,7 @@
 """Search in one process, on one thread. Each builder returns its settings in rising order of effort."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from threadpoolctl import threadpool_limits
@@ -121,7 +122,7 @@ def compare(data, shop, peers):
     with threadpool_limits(1):
         points = {
             mode: {
-                name: sweep((lambda run=getattr(s, mode): run(data.queries) for s in choices), data)
+                name: sweep((partial(getattr(s, mode), data.queries) for s in choices), data)
                 for name, choices in settings.items()
             }
             for mode in Setting._fields

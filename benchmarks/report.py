@@ -85,8 +85,8 @@ def write(results: dict, out: Path) -> str:
     cpu = Path("/proc/cpuinfo").read_text().partition("model name")[2].partition(":")[2].partition("\n")[0].strip()
     sections = [
         f"# Benchmark results\n\nWritten by `make bench` on {os.cpu_count()} cores of {cpu or platform.machine()},"
-        f" with the `{INSTRUCTIONS}` kernels and Python {platform.python_version()}. `<` marks a peer that never reached"
-        " the recall; it is credited with its speed at the highest that it did reach.\n"
+        f" with the `{INSTRUCTIONS}` kernels and Python {platform.python_version()}."
+        " `<` marks a peer that never reached the recall; it is credited with the speed of its highest.\n"
     ]
     for mode, title in MODES.items():
         if curves := {name: result[mode] for name, result in results.items() if mode in result}:

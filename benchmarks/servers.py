@@ -121,7 +121,9 @@ def pgvector(data, cache):
     if not folder.exists():
         folder.mkdir()
         shutil.chown(folder, owner.get("user", os.geteuid()))
-        subprocess.run([programs / "initdb", "-U", "bench", folder], check=True, stdout=subprocess.DEVNULL, **owner)
+        subprocess.run(
+            [programs / "initdb", "-A", "trust", "-U", "bench", folder], check=True, stdout=subprocess.DEVNULL, **owner
+        )
     memory = ["--shared_buffers=4GB", "--maintenance_work_mem=4GB", "--max_wal_size=8GB"]
     with running([programs / "postgres", "-D", folder, "-h", "127.0.0.1", "-k", "", *memory, "-p"], **owner) as port:
         address = f"host=127.0.0.1 port={port} user=bench dbname=postgres"

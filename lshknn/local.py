@@ -16,6 +16,10 @@ def _open_engine(store: str | os.PathLike[str], timeout: float, read_only: bool)
         raise InvalidInput("a store is the path of a folder, or the http(s):// URL of an lshknn service")
     if isinstance(store, str) and (scheme := re.match(r"([\w+.-]+)://", store)):
         raise InvalidInput(f"no engine opens {scheme[1]}:// URLs")
+    if isinstance(store, str) and re.fullmatch(r"[\w.-]+:\d+/?", store):
+        raise InvalidInput(
+            f"{store!r} looks like an address: write http://{store} for a service, or ./{store} for a folder"
+        )
     from lshknn.engines.embedded.store import EmbeddedEngine  # numba is slow to import, and only this engine needs it
 
     return EmbeddedEngine(Path(store), timeout=timeout, read_only=read_only)

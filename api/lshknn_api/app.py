@@ -72,9 +72,12 @@ def create_app(store: str | os.PathLike[str], api_key: str | None = None) -> ASG
         return problem(error.status, str(error))
 
     @app.exception_handler(HTTPException)
-    async def on_no_route(request: Request, error: HTTPException) -> Response:
-        detail = f"there is no route {request.method} {request.scope['path']}: /docs lists them"
+    async def on_http_error(request: Request, error: HTTPException) -> Response:
+        no_route = f"there is no route {request.method} {request.scope['path']}: /docs lists them"
+        detail = no_route if error.status_code in (404, 405) else error.detail
         return problem(error.status_code, detail, dict(error.headers or {}))
 
-    schema.describe(app.openapi(), operations)
+    document = app.openapi()
+    schema.describe(document, operations)
+    app.openapi = lambda: document  # type: ignore[method-assign]
     return Guard(app, api_key)

@@ -17,11 +17,10 @@ from starlette.types import Receive, Scope, Send
 
 from lshknn import limits
 from lshknn.engines.protocol import Engine, WouldBlock
-from lshknn.errors import Error, InvalidInput
+from lshknn.errors import InvalidInput
 from lshknn.operations.base import Operation, check_name
 from lshknn.operations.search import Search, Searching
 from lshknn.remote import BASE64_PREFERENCE, reply_adapter
-from lshknn_api.problems import problem
 
 SMALL_BODY = 1 << 17
 _PREFER_BASE64 = (b"prefer", BASE64_PREFERENCE.encode())
@@ -45,11 +44,7 @@ class Endpoint:
                     pass
             reply = reply or await run_in_threadpool(self._answer, kind, scope, body, hurried=False)
         except ClientDisconnect:
-            return None
-        except HTTPException as error:
-            return await problem(error.status_code, error.detail)(scope, receive, send)
-        except Error as error:
-            return await problem(error.status, str(error))(scope, receive, send)
+            return
         headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(reply))]
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         await send({"type": "http.response.body", "body": reply})

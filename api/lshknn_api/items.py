@@ -63,4 +63,4 @@ class DeleteItem(OneItem[Written]):
         return self._write(Delete.parse({"ids": self.id}), engine, name)
 
 
-ITEM_OPERATIONS = (GetItem, UpdateItem, DeleteItem)
+ITEM_OPERATIONS: tuple[type[Operation[Any]], ...] = (GetItem, UpdateItem, DeleteItem)

@@ -67,7 +67,7 @@ class View(Protocol):
     def rehashed(self, hasher: Hasher) -> "View":
         """The same items under another hasher. Searches do not see it until it is published."""
 
-    def publish(self, calibration: Calibration | None) -> None:
+    def publish(self, calibration: Calibration) -> None:
         """Store the calibration, and switch the collection to this view's hasher if it came from `rehashed`."""
 
 

@@ -22,7 +22,7 @@ class Document(BaseModel):
 
 
 class _StoredArray(Document):
-    shape: list[Annotated[int, Field(ge=1)]]
+    shape: list[Annotated[int, Field(ge=1)]] = Field(min_length=1, max_length=3)
     data: str = Field(description="Base64 of little-endian float32, row by row.")
 
     def load(self) -> Floats:
@@ -117,7 +117,7 @@ def held_out(vectors: Floats) -> NDArray[np.bool_]:
 def training_part(sample: Floats, most: int, rng: np.random.Generator) -> Floats:
     """Up to `most` vectors that are not held out, shuffled. A sample too small to share is used whole."""
     rows = np.flatnonzero(~held_out(sample))
-    return sample[rng.permutation(rows if len(rows) >= 64 else len(sample))[:most]]
+    return sample.take(rng.permutation(rows if len(rows) >= 64 else len(sample))[:most], axis=0)
 
 
 def chunks(rows: int, width: int, elements: int = 1 << 20) -> list[slice]:

@@ -81,7 +81,7 @@ class Hyperplanes(Hasher):
             ((points[part] @ planes).reshape(-1, tables, bits) > self.offsets).astype(np.float32) @ weights
             for part in chunks(len(points), tables * bits)
         ]
-        return np.concatenate(codes).astype(np.uint32) | np.arange(tables, dtype=np.uint32) << MAX_BITS
+        return (np.concatenate(codes).astype(np.int64) | np.arange(tables) << MAX_BITS).astype(np.uint32)
 
 
 def _lift(points: Floats, radius: float) -> Floats:

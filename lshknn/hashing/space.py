@@ -38,7 +38,7 @@ class Space(Document):
 
     def items(self, vectors: Floats, metric: Metric) -> Floats:
         placed = np.empty(vectors.shape, np.float32)
-        for part in chunks(*vectors.shape, 1 << 16):
+        for part in chunks(len(vectors), len(self.mean), 1 << 16):
             points = _points(vectors[part], metric)
             points -= self.mean
             points *= self.gain

@@ -76,7 +76,7 @@ class Survey:
         )
 
     def spill_loss(self, spill: float) -> float:
-        return float(min(np.quantile(self._homes.loss, spill, method="higher"), 1e30)) if spill else 0.0
+        return min(float(np.quantile(self._homes.loss, spill, method="higher")), 1e30) if spill else 0.0
 
     def cheapest(self, width: int | None, bits: Bits | None, spill: float | None) -> Plan:
         """The plan of least cost, among those that keep to what is given."""

@@ -60,7 +60,7 @@ def as_id(value: Any) -> str:
     if type(value) is not str:
         if isinstance(value, str):
             value = str.__str__(value)
-        elif isinstance(value, numbers.Integral) and not isinstance(value, bool) and abs(value) < 10**500:
+        elif isinstance(value, numbers.Integral) and not isinstance(value, bool) and abs(int(value)) < 10**500:
             value = str(int(value))
         else:
             raise InvalidInput(f"an id is a string or an integer, not {type(value).__name__}")

@@ -81,6 +81,8 @@ class ColumnWrite(Write, json_schema_extra=_or_item_by_item):
             return body
         names = [column for column, _ in cls.columns.values()]
         if "items" not in body:
+            if isinstance(body.get("ids"), set | frozenset):
+                raise InvalidInput("ids: a set has no order, so it cannot be matched with the other lists")
             if "ids" in body and is_bare(body["ids"]):  # a bare id may come with bare values
                 return body | {name: [body[name]] for name in names[1:] if _is_one_value(body.get(name))}
             return body

@@ -1,1 +1,1 @@
-"""The embedded engine: SQLite, a vector file, posting blocks in memory, and numba kernels. docs/architecture.md maps it."""
+"""The embedded engine: SQLite, a vector file, posting blocks in memory, and numba kernels."""

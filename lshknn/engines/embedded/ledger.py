@@ -20,7 +20,7 @@ PRAGMA user_version = {FORMAT};
 CREATE TABLE state (version, written, rows, epoch, generation, tuned);
 INSERT INTO state VALUES (0, 0, 0, 0, 0, 0);
 CREATE TABLE blobs (name TEXT PRIMARY KEY, value BLOB);
-CREATE TABLE items (serial INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, metadata BLOB, created INTEGER, updated INTEGER);
+CREATE TABLE items (serial INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, metadata BLOB, created INT, updated INT);
 CREATE TABLE deaths (number INTEGER PRIMARY KEY, serial INTEGER);
 CREATE TRIGGER replaced AFTER UPDATE OF serial ON items BEGIN INSERT INTO deaths (serial) VALUES (old.serial); END;
 CREATE TRIGGER deleted AFTER DELETE ON items BEGIN INSERT INTO deaths (serial) VALUES (old.serial); END;

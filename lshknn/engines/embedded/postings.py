@@ -14,13 +14,13 @@ def aligned(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
     """Zeros that start on a cache line. Pages that are never written take no memory."""
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
     memory = np.zeros(size + 64, np.uint8)
-    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % 64)
 
 
 def _ranges(starts: NDArray[Any], lengths: NDArray[Any]) -> Indices:
     """The numbers of all the ranges, one range after the other."""
     ends = np.cumsum(lengths, dtype=np.intp)
-    return np.repeat(starts - (ends - lengths), lengths) + np.arange(ends[-1] if len(ends) else 0)
+    return np.asarray(np.repeat(starts - (ends - lengths), lengths) + np.arange(lengths.sum()))
 
 
 class Postings(NamedTuple):

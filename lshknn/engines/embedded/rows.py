@@ -66,4 +66,5 @@ class Rows(NamedTuple):
     def _extended(self, serials: NDArray[np.int64], text: NDArray[np.uint8]) -> "Rows":
         ends = len(self.id_text) + 1 + np.flatnonzero(text == ID_END)
         set_bits = np.full((len(self.serials) + len(serials) + 7) // 8 - len(self.live), 0xFF, np.uint8)
-        return Rows(*map(_extended, self, (serials, text, ends, set_bits)))
+        columns: Any = zip(self, (serials, text, ends, set_bits), strict=True)
+        return Rows(*(_extended(old, more) for old, more in columns))

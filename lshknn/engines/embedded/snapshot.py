@@ -24,6 +24,10 @@ PATIENCE = 1 << 21  # the 32-bit words that a hurried search may read: about a m
 CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
+def patience_for(hurried: bool) -> int:
+    return PATIENCE if hurried else sys.maxsize
+
+
 @dataclass(frozen=True)
 class Snapshot:
     state: State
@@ -85,7 +89,7 @@ class Snapshot:
         hurried: bool = False,
     ) -> Results:
         """The min(k, count) nearest live items of each query, by hashing at the given effort, or exactly."""
-        k, patience = min(k, self.status.items), PATIENCE if hurried else sys.maxsize
+        k, patience = min(k, self.status.items), patience_for(hurried)
         if k == 0 or len(queries) == 0:
             return np.empty((len(queries), k)), np.empty((len(queries), k), np.int32), np.empty(0, np.uint8)
         if len(queries) > 1 and (workers := min(threads or CORES, CORES, len(queries) // (16 if effort else 4))) > 1:

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import sys
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +16,7 @@ from lshknn.engines.embedded.catch_up import catch_up
 from lshknn.engines.embedded.files import DROPPED, VERSION, Signal, VectorFile
 from lshknn.engines.embedded.ledger import METADATA_AT_ONCE, SCHEMA, Ledger, Record, State, metadata_query
 from lshknn.engines.embedded.rows import split_ids
-from lshknn.engines.embedded.snapshot import PATIENCE, Snapshot
+from lshknn.engines.embedded.snapshot import Snapshot, patience_for
 from lshknn.engines.embedded.sqlite import SqliteFile
 from lshknn.engines.protocol import Ask, Found, Shortcut, Status, WouldBlock
 from lshknn.errors import NotFound, Unavailable
@@ -71,7 +70,7 @@ class EmbeddedTable:
             return self._search(snapshot, ledger, queries, ask)
 
     def shortcut(self, ask: Ask) -> Shortcut:
-        signal, shape, patience = self.signal, (self.settings.dim,), PATIENCE if ask.hurried else sys.maxsize
+        signal, shape, patience = self.signal, (self.settings.dim,), patience_for(ask.hurried)
 
         def search(vector: Floats) -> Hits | None:
             snapshot = self._snapshot
@@ -200,17 +199,17 @@ class EmbeddedTable:
         self._tidy()
         return missing
 
-    def publish(self, snapshot: Snapshot, rehashed: bool, calibration: Calibration | None) -> None:
+    def publish(self, snapshot: Snapshot, rehashed: bool, calibration: Calibration) -> None:
         with self._commit() as commit:
             state = commit.state
-            if rehashed:
-                commit.ledger.set_blob("hasher", snapshot.index and snapshot.index.hasher.model_dump_json().encode())
+            if rehashed and snapshot.index:
+                commit.ledger.set_blob("hasher", snapshot.index.hasher.model_dump_json().encode())
                 state = state._replace(generation=state.version)
                 # Every process, this one too, switches over by loading the checkpoint, and hashes nothing again.
                 checkpoint.save(self.folder, replace(snapshot, state=snapshot.state._replace(generation=state.version)))
             elif state.generation != snapshot.state.generation:
                 return  # measured on a hasher that has since been replaced
-            commit.ledger.set_blob("calibration", calibration and calibration.model_dump_json().encode())
+            commit.ledger.set_blob("calibration", calibration.model_dump_json().encode())
             commit.state = state._replace(tuned=state.version)
         self._tidy(sweep=rehashed)
 
@@ -297,7 +296,7 @@ class EmbeddedView:
     def rehashed(self, hasher: Hasher) -> "EmbeddedView":
         return EmbeddedView(self.table, self.snapshot.rehashed(hasher), True)
 
-    def publish(self, calibration: Calibration | None) -> None:
+    def publish(self, calibration: Calibration) -> None:
         self.table.publish(self.snapshot, self.is_rehashed, calibration)
 
 

@@ -13,7 +13,7 @@ from lshknn.engines.embedded.kernels.results import Results, unfilled, with_ids
 from lshknn.engines.embedded.kernels.routing import BLUR, TAIL, Queue, Router, route, routing_space, take_cell
 from lshknn.engines.embedded.kernels.scan import AHEAD, Lists, Probe, new_run, scan
 from lshknn.engines.embedded.kernels.shortlist import clear, limit, new_shortlist, prune
-from lshknn.engines.embedded.kernels.simd import at, f32, prefetch
+from lshknn.engines.embedded.kernels.simd import at, f32, i64, prefetch
 from lshknn.limits import NORM
 
 
@@ -37,13 +37,13 @@ def _search(parts: Any, queries: Array, patience: int, distances: Array, rows: A
             continue
         queue, probe = Queue(routed.scores[i], routed.minima[i]), Probe(routed.points[i], routed.facts[i, TAIL], margin)
         cell, nearest = take_cell(queue)
-        _fetch(lists.blocks, np.int64(at(lists.starts, cell)) * 16 * lines, AHEAD * 16 * lines)
+        _fetch(lists.blocks, i64(at(lists.starts, cell)) * 16 * lines, AHEAD * 16 * lines)
         clear(short)
         count, unspent = 0, patience
         for rank in range(2, cells + 2):
             following, score = take_cell(queue)
             _fetch(lists.centroids, following * width, width)
-            unspent -= np.int64(at(lists.sizes, cell)) * lines
+            unspent -= i64(at(lists.sizes, cell)) * lines
             if unspent < 0:
                 break
             count = scan(items, lists, cell, following, probe, run, short, count, query, best)

@@ -42,18 +42,22 @@ class Kernel:
     one caller, which always passes the same types.
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], cache: bool = True) -> None:
         function.__qualname__ += f"_{_FINGERPRINT}"
         self.dispatcher = numba.njit(**_OPTIONS)(function)
         with contextlib.suppress(RuntimeError):  # no folder is writable: compile in each process instead
-            self.dispatcher.enable_caching()
+            if cache:
+                self.dispatcher.enable_caching()
         self.run: Callable[..., Any] = self._compile_and_run
 
     def bound(self, *arguments: Any) -> Callable[..., Any]:
         return functools.partial(self.run, *arguments)
 
-    def _compile_and_run(self, *arguments: Any) -> Any:
+    def compile(self, *arguments: Any) -> None:
         self.run = self.dispatcher.compile(tuple(map(_type_of, arguments)))
+
+    def _compile_and_run(self, *arguments: Any) -> Any:
+        self.compile(*arguments)
         return self.run(*arguments)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lshknn.engines.embedded.kernels.compiler import inline, outline
-from lshknn.engines.embedded.kernels.simd import at, doubles, load, prefetch, prefetch_once, splat, total
+from lshknn.engines.embedded.kernels.simd import at, doubles, i64, load, prefetch, prefetch_once, splat, total
 
 Array = NDArray[Any]
 L2, COSINE, DOT = range(3)
@@ -117,12 +117,12 @@ def rerank(items: Items, rows: Array, count: int, query: Query, best: Best) -> N
     ahead = max(1, 1024 // dim)
     for i in range(-ahead, count):
         if i + ahead < count:
-            row = np.int64(at(rows, i + ahead))
+            row = i64(at(rows, i + ahead))
             prefetch(items.id_starts, row)
             for j in range(0, min(dim, 1024), 16):
                 prefetch_once(items.vectors, row * dim + j)
         if i >= 0:
-            offer(items, np.int64(at(rows, i)), query, best)
+            offer(items, i64(at(rows, i)), query, best)
 
 
 @outline

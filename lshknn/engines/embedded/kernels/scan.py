@@ -17,6 +17,7 @@ from lshknn.engines.embedded.kernels.simd import (
     at_most,
     f32,
     floats,
+    i64,
     load,
     lower,
     lowest_bit,
@@ -91,8 +92,8 @@ def scan(
     leeway = f32(2 * NOISE) * margin * np.sqrt(levels.square)
     tail_cross, tail_leeway = f32(2 * lists.tail_cosine) * tail, f32(2 * lists.tail_noise) * margin * tail
 
-    first, size = np.int64(at(lists.starts, cell)), np.int64(at(lists.sizes, cell))
-    length, onward = (size + 15) >> 4, np.int64(at(lists.starts, following))
+    first, size = i64(at(lists.starts, cell)), i64(at(lists.sizes, cell))
+    length, onward = (size + 15) >> 4, i64(at(lists.starts, following))
     for begin in range(0, length, RUN):
         found, most = 0, limit(short)
         for offset in range(begin, min(begin + RUN, length)):
@@ -124,7 +125,7 @@ def scan(
             mask = at_most(load(run.bounds, 16 * i), limit(short)) & ((1 << min(size - 16 * offset, 16)) - 1)
             while mask:
                 lane, mask = lowest_bit(mask), mask & (mask - 1)
-                row = np.int64(at(blocks, (first + offset) * stride + lane))
+                row = i64(at(blocks, (first + offset) * stride + lane))
                 if is_live(items, row):
                     count = admit(short, count, row, at(run.estimates, 16 * i + lane), at(run.bounds, 16 * i + lane))
             if count > len(short.rows) - 16:

@@ -15,6 +15,7 @@ from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 f32: Any = np.float32
+i64: Any = np.int64
 Lanes = Any  # to the type checker; numba tells the three kinds below apart
 
 _FEATURES = (codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")

@@ -5,6 +5,7 @@ import numpy as np
 from lshknn.engines.embedded.kernels.compiler import Kernel
 from lshknn.engines.embedded.kernels.rerank import Array, Best, Items, Query, is_live, read_query, rerank
 from lshknn.engines.embedded.kernels.results import Results, unfilled, with_ids
+from lshknn.engines.embedded.kernels.simd import i64
 
 
 @Kernel
@@ -33,9 +34,9 @@ def search_votes(
         # Find the fewest votes that make the cut, and how many of the items with just that many do.
         tally[:] = 0
         for j in range(count):
-            votes[voted[j]] *= is_live(items, np.int64(voted[j]))
+            votes[voted[j]] *= is_live(items, i64(voted[j]))
             tally[votes[voted[j]]] += 1
-        cut, places = tables, depth
+        cut, places = tables, i64(depth)
         while cut > 1 and tally[cut] < places:
             cut, places = cut - 1, places - tally[cut]
         chosen = 0

@@ -1,0 +1,42 @@
+"""The promises that hold on every engine and interface. A new one joins by an entry in `store`."""
+
+import uuid
+
+import pytest
+
+import lshknn
+
+
+@pytest.fixture(scope="session", params=["embedded", "http"])
+def store(request, tmp_path_factory):
+    """What `lshknn.connect` takes."""
+    return request.getfixturevalue("service") if request.param == "http" else tmp_path_factory.mktemp("store")
+
+
+@pytest.fixture
+def db(store):
+    with lshknn.connect(store) as db:
+        yield db
+        for name in db.names():
+            db.drop(name)
+
+
+@pytest.fixture
+def create(db):
+    """Make a collection, holding `vectors` under their positions as ids, and fitted if a family is named."""
+
+    def create(vectors=None, metric="l2", family=None, dim=2, **parameters):
+        shop = db.create(uuid.uuid4().hex, dim if vectors is None else len(vectors[0]), metric)
+        if vectors is not None:
+            shop.upsert(range(len(vectors)), vectors)
+        if family:
+            shop.fit(family=family, **parameters)
+        return shop
+
+    return create
+
+
+@pytest.fixture(params=[None, "cells", "hyperplanes"])
+def family(request):
+    """Each way that a search finds its candidates; None is before the first fit."""
+    return request.param

@@ -1,0 +1,114 @@
+"""Each kernel against a plain numpy twin. Run as a program, as numba fixes its CPU when it is imported."""
+
+import sys
+
+import numpy as np
+
+from lshknn.engines.embedded.kernels import dots, simd
+from lshknn.engines.embedded.kernels.compiler import Kernel
+from lshknn.engines.embedded.ledger import State
+from lshknn.engines.embedded.rows import Rows
+from lshknn.engines.embedded.snapshot import Snapshot
+from lshknn.hashing.base import Effort
+from lshknn.hashing.cells import Cells, CellsParameters
+from lshknn.hashing.hyperplanes import Hyperplanes, HyperplanesParameters
+from lshknn.hashing.sketch import NOISE, pack
+from tests.support import METRICS, brute_force, clustered
+
+
+def block_dots(block, bits, query):
+    lines, out = len(block), np.empty(17, np.int32)
+    if bits == 7:
+        simd.store(out, 0, dots.dots7(block, 0, lines, query))
+    else:
+        simd.store(
+            out, 0, dots.dots2(block, 0, 0, lines, query) if bits == 2 else dots.dots4(block, 0, 0, lines, query)
+        )
+    out[16] = dots.PEAK if bits == 7 else dots.safe_peak(lines, bits)
+    return out
+
+
+def check_dots():
+    """Exactly equal, at the largest levels too, where a 16-bit sum would overflow."""
+    kernel, rng = Kernel(block_dots, cache=False), np.random.default_rng(0)
+    for bits in (2, 4, 7):
+        for width in range(16, 1025, 16):
+            levels = rng.integers(1 << bits, size=(16, width), dtype=np.uint8)
+            levels[0] = (1 << bits) - 1
+            block = np.ascontiguousarray(pack(levels, 8 if bits == 7 else bits).T)
+            peak = kernel.run(block, bits, np.zeros(width, np.int8))[16]
+            for query in (rng.integers(-peak, peak + 1, width), np.full(width, peak), np.full(width, -peak)):
+                assert kernel.run(block, bits, query.astype(np.int8))[:16].tolist() == (levels @ query).tolist()
+
+
+def cells_twin(hasher, vectors, query, k, reach, margin):
+    """The rows that a search should rerank, in float64 and with no rounding of the query or the router."""
+    owners, cells, (codes, scales, norms, tails) = hasher.encode(vectors)
+    fields = codes.view(np.uint8).reshape(len(codes), -1, 1, 4) >> np.arange(0, 8, hasher.bits)[:, None]
+    top, weight = (1 << hasher.bits) - 1, hasher.metric != "dot"
+    residuals = ((fields & top).reshape(len(codes), -1) - top / 2) * scales[:, None]
+    placed = hasher.space.queries(query[None], hasher.metric)[0].astype(np.float64)
+    point = placed @ hasher.projection
+    tail = np.sqrt(max(placed @ placed - point @ point, 0)) * hasher.drops_dimensions
+    offsets = point - weight * hasher.centroids
+    scores = (offsets**2).sum(1) if weight else -2 * hasher.centroids @ point
+    kept = scores[cells] + weight * norms - 2 * (offsets[cells] * residuals).sum(1)
+    estimates = kept + weight * (tails**2 + tail**2) - 2 * hasher.tail_cosine * tail * tails
+    leeway = 2 * margin * NOISE * scales * np.linalg.norm(offsets, axis=1)[cells]
+    bounds = estimates - leeway - 2 * margin * hasher.tail_noise * tail * tails
+    if weight and margin and hasher.drops_dimensions:
+        bounds = np.minimum(bounds, 8 * (kept - leeway))
+    if not weight:
+        scores -= 2 * reach * np.sqrt([(norms + tails**2)[cells == c].max(initial=0) for c in range(len(scores))])
+    probed, limit = np.zeros(len(cells), bool), np.inf
+    for rank, cell in enumerate(np.argsort(scores), 1):
+        gap = (scores[cell] - scores.min() - 0.07 * (point @ point) / hasher.width**0.5) * rank**0.25
+        if gap > reach * max(limit, 0) if weight else scores[cell] > limit:
+            break
+        probed |= cells == cell
+        limit = np.sort(estimates[probed])[k - 1] if probed.sum() >= k else np.inf
+    return owners[probed & (bounds <= limit)]
+
+
+def check_searches(metric):
+    vectors, queries, k = clustered(2000, dim=75), clustered(150, dim=75, seed=1), 10
+    rows = Rows.empty().extended(np.arange(2000), [b"%04d" % i for i in range(2000)])
+    snapshot = Snapshot(State(0, 2000, 2000, 0, 0, 0), metric, vectors, rows, 0)
+    truth = np.array([brute_force(vectors, query, metric) for query in queries])
+
+    for count in (1, 150):
+        distances, found, _ = snapshot.nearest(queries[:count], k, None)
+        assert found.tolist() == truth[:count].argsort()[:, :k].tolist()
+        np.testing.assert_allclose(distances, np.sort(truth[:count])[:, :k], rtol=1e-12)
+
+    for width, bits, margin in ((32, 4, 0.3), (80, 2, 0.0), (48, 2, 0.5)):
+        hasher = Cells.fit(vectors, metric, 2000, CellsParameters(width=width, bits=bits, spill=0, cells=37))
+        found, same, recall = snapshot.rehashed(hasher).nearest(queries, k, Effort(0.2, margin))[1], [], []
+        for query, row_distances, rows_found in zip(queries, truth, found, strict=True):
+            reranked = cells_twin(hasher, vectors, query, k, 0.2, margin)
+            same.append(np.isin(rows_found, reranked[row_distances[reranked].argsort()[:k]]).mean())
+            recall.append(np.isin(rows_found, row_distances.argsort()[:k]).mean())
+        # The kernel rounds, so near calls may differ. The effort is low, so the twin must miss what the kernel does.
+        assert np.mean(same) > 0.98 > 0.93 > np.mean(recall), (metric, width, np.mean(same), np.mean(recall))
+
+    hasher = Hyperplanes.fit(vectors, metric, 2000, HyperplanesParameters(tables=40, bits=3))
+    found = snapshot.rehashed(hasher).nearest(queries, k, Effort(1, 0))[1]
+    votes = (hasher.encode(vectors).tokens.reshape(2000, 40) == hasher.query_tokens(queries)[:, None]).sum(axis=2)
+    assert np.sort(np.take_along_axis(votes, found, 1)).tolist() == np.sort(votes)[:, -k:].tolist()
+
+
+def print_assembly():
+    """Compile without running, which any CPU can do."""
+    kernel = Kernel(block_dots, cache=False)
+    kernel.compile(np.zeros((2, 16), np.uint32), 2, np.zeros(32, np.int8))
+    print(*kernel.dispatcher.inspect_asm().values())
+
+
+if __name__ == "__main__":
+    assert sys.argv[1] == simd.INSTRUCTIONS
+    if sys.argv[2:] == ["assembly"]:
+        print_assembly()
+    else:
+        check_dots()
+        for name in METRICS:
+            check_searches(name)

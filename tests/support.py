@@ -1,0 +1,72 @@
+"""Data to search, the slow and obvious answers, and a real server."""
+
+import contextlib
+import re
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import urllib3
+
+LSHKNN = Path(sys.executable).with_name("lshknn")
+METRICS = ("l2", "cosine", "dot")
+
+
+def clustered(count, dim=24, seed=0):
+    """Overlapping clusters with a falling spectrum, as embeddings have. Every seed draws from one distribution."""
+    shape = np.random.default_rng(dim)
+    centres, mixing = shape.standard_normal((40, dim)), np.linalg.qr(shape.standard_normal((dim, dim)))[0]
+    rng = np.random.default_rng([seed, count])
+    points = centres[rng.integers(40, size=count)] + 0.8 * rng.standard_normal((count, dim))
+    return ((points / np.arange(1, dim + 1) ** 0.4) @ mixing).astype(np.float32)
+
+
+def brute_force(vectors, query, metric):
+    """The distance from the query to each vector."""
+    x, q = np.asarray(vectors, np.float32).astype(np.float64), np.asarray(query, np.float32).astype(np.float64)
+    if metric == "l2":
+        return np.linalg.norm(x - q, axis=1)
+    return -(x @ q) if metric == "dot" else 1 - x @ q / np.linalg.norm(x, axis=1) / np.linalg.norm(q)
+
+
+def recall_of(found_ids, vectors, queries, metric):
+    """For items whose ids are their positions. Judged by distance, so that ties are no misses."""
+    shares = []
+    for ids, query in zip(found_ids, queries, strict=True):
+        distances = brute_force(vectors, query, metric)
+        kth = np.partition(distances, len(ids) - 1)[len(ids) - 1]
+        shares.append((distances[list({int(id) for id in ids})] <= kth + 1e-12 * abs(kth)).sum() / len(ids))
+    return np.mean(shares)
+
+
+def disk_use(folder):
+    return sum(path.stat().st_size for path in Path(folder).rglob("*") if path.is_file())
+
+
+@contextlib.contextmanager
+def running(*arguments, **options):
+    """Run an `lshknn` command that serves. Yield its URL once it is ready, and what it has printed."""
+    with subprocess.Popen([LSHKNN, *arguments, "--port", "0"], stdout=subprocess.PIPE, text=True, **options) as process:
+        try:
+            printed = ""
+            while not (serving := re.search(r"Serving .* at (\S+)", printed)):
+                printed += (line := process.stdout.readline())
+                assert line, f"the server stopped after printing {printed!r}"
+            wait_until_ready(serving[1])
+            yield serving[1], printed
+        finally:
+            process.send_signal(signal.SIGINT)
+    assert process.returncode == 0
+
+
+def wait_until_ready(url):
+    deadline = time.monotonic() + 300
+    while time.monotonic() < deadline:
+        with contextlib.suppress(urllib3.exceptions.HTTPError):
+            if urllib3.request("GET", f"{url}/ready", retries=False).status == 200:
+                return
+        time.sleep(0.1)
+    raise TimeoutError(f"{url} never became ready")
