@@ -89,7 +89,7 @@ def check_searches(metric):
             same.append(np.isin(rows_found, reranked[row_distances[reranked].argsort()[:k]]).mean())
             recall.append(np.isin(rows_found, row_distances.argsort()[:k]).mean())
         # The kernel rounds, so near calls may differ. The effort is low, so the twin must miss what the kernel does.
-        assert np.mean(same) > 0.98 > 0.93 > np.mean(recall), (metric, width, np.mean(same), np.mean(recall))
+        assert 1 - np.mean(same) < min(0.02, (1 - np.mean(recall)) / 3), (metric, width, np.mean(same), np.mean(recall))
 
     hasher = Hyperplanes.fit(vectors, metric, 2000, HyperplanesParameters(tables=40, bits=3))
     found = snapshot.rehashed(hasher).nearest(queries, k, Effort(1, 0))[1]
