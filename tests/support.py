@@ -1,6 +1,7 @@
 """Data to search, the slow and obvious answers, and a real server."""
 
 import contextlib
+import os
 import re
 import signal
 import subprocess
@@ -11,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import urllib3
 
-LSHKNN = Path(sys.executable).with_name("lshknn")
+LSHKNN = os.environ.get("LSHKNN_TEST_COMMAND") or Path(sys.executable).with_name("lshknn")
 METRICS = ("l2", "cosine", "dot")
 
 

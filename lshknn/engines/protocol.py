@@ -1,7 +1,7 @@
 """What an engine provides. Its arguments have been checked, and it raises lshknn's errors alone."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,9 +21,8 @@ class Ask(NamedTuple):
     """What a search wants for each of its queries."""
 
     k: int
-    recall: float  # 1 for exact search
+    recall: float = 1.0  # 1 for exact search
     candidates: int | None = None  # rerank exactly this many
-    spare: int = 0  # hits wanted on top of k, to make up for those that the caller will leave out
     metadata: bool = False
     vectors: bool = False
     threads: int | None = None
@@ -52,17 +51,25 @@ class Status(NamedTuple):
     calibration: Calibration | None
 
 
+class Sample(NamedTuple):
+    keys: NDArray[Any]  # by which the engine knows the items
+    vectors: Floats
+
+    def part(self, which: Any) -> "Sample":
+        return Sample(self.keys[which], self.vectors[which])
+
+
 class View(Protocol):
     """A collection's items at one moment, under one hasher: what fitting and calibration work on."""
 
     @property
     def status(self) -> Status: ...
 
-    def sample(self, size: int) -> tuple[list[str], Floats]:
+    def sample(self, size: int) -> Sample:
         """Up to `size` items, at random."""
 
-    def trial(self, queries: Floats, k: int, effort: Effort | None) -> Found:
-        """Search at the given effort, or exactly."""
+    def trial(self, items: Sample, k: int, effort: Effort | None) -> NDArray[np.float64]:
+        """The distances that `search_near` gives for each of the items, at the given effort, or exactly."""
 
     def rehashed(self, hasher: Hasher) -> "View":
         """The same items under another hasher. Searches do not see it until it is published."""
@@ -85,15 +92,18 @@ class Table(Protocol):
     def delete(self, ids: Sequence[str]) -> list[str]:
         """The ids are distinct. Return those not found."""
 
-    def get(self, ids: Sequence[str], hurried: bool = False) -> list[Item]: ...
+    def get(self, ids: Sequence[str]) -> list[Item]: ...
 
     def scan(self, after: str | None, limit: int) -> list[Item]:
         """Items in order of id."""
 
     def search(self, queries: Floats, ask: Ask) -> Found: ...
 
+    def search_near(self, id: str, ask: Ask) -> Found | None:
+        """Search with an item's vector, as if that item were not there. None if it is not."""
+
     def shortcut(self, ask: Ask) -> Shortcut:
-        """For an ask with no `spare` and no `vectors`."""
+        """For an ask with no `vectors`."""
 
     def view(self) -> View: ...
 

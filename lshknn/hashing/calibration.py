@@ -23,6 +23,8 @@ class Ladder(Document):
         if above == len(self.rungs):
             return None
         low, high = self.rungs[max(above - 1, 0)], self.rungs[above]
+        if recall - low.recall > 0.01:  # recall may rise in one jump anywhere between the two: risk no more than this
+            low = high
         # Each step in effort removes about the same share of the remaining misses.
         misses = [math.log(1.0001 - value) for value in (recall, low.recall, high.recall)]
         return _between(Effort(low.reach, low.margin), Effort(high.reach, high.margin), *misses)

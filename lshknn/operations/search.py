@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, PlainSerializer
 from typing_extensions import TypedDict
 
 from lshknn import limits, vectors
-from lshknn.engines.protocol import Ask, Engine, Found, Shortcut, WouldBlock
+from lshknn.engines.protocol import Ask, Engine, Shortcut, WouldBlock
 from lshknn.errors import InvalidInput, NotFound
 from lshknn.metadata import Metadata
 from lshknn.operations.base import Id, Operation, Reply, Route
@@ -99,7 +99,7 @@ class Search(Searching[Hits]):
         """A faster way to repeat this search with other vectors, if there is one."""
         table = engine.open(name)
         ask = self._ask(table.settings, False)
-        return None if ask.spare or ask.vectors else table.shortcut(ask)
+        return None if self.vector is None or ask.vectors else table.shortcut(ask)
 
     def hurry(self, engine: Engine, name: str) -> Hits:
         return self.run(engine, name, hurried=True)
@@ -112,32 +112,23 @@ class Search(Searching[Hits]):
             (ask.candidates or ask.k) > HURRIED_HITS or ask.vectors * ask.k * settings.dim > HURRIED_FLOATS
         ):
             raise WouldBlock
-        if self.vector is not None:
-            if not ask.vectors and (hits := table.shortcut(ask)(self.vector)) is not None:
-                return hits
-            found = table.search(vectors.check(self.vector[None], settings.dim, settings.metric, _the_vector), ask)
-            return Hits(found.ids, found.distances.tolist()[0], found.metadata, found.vectors)
-        if not (items := table.get([str(self.id)], hurried)):
-            raise NotFound(f"there is no item {self.id!r} in {name!r}")
-        return _without(table.search(items[0].vector[None], ask), items[0].id, ask.k)
+        if self.vector is None:
+            if not (found := table.search_near(str(self.id), ask)):
+                raise NotFound(f"there is no item {self.id!r} in {name!r}")
+        elif not ask.vectors and (hits := table.shortcut(ask)(self.vector)) is not None:
+            return hits
+        else:
+            found = table.search(
+                vectors.check(self.vector[None], settings.dim, settings.metric, lambda _: "the vector"), ask
+            )
+        return Hits(found.ids, found.distances.tolist()[0], found.metadata, found.vectors)
 
     def _ask(self, settings: Settings, hurried: bool) -> Ask:
         by_id, include = self.id is not None, self.include
         if (self.vector is not None) == by_id:
             raise InvalidInput("give one of vector and id")
         recall = self._recall(settings)
-        return Ask(self.k, recall, self.candidates, by_id, "metadata" in include, "vector" in include, 1, hurried)
-
-
-def _the_vector(_: int) -> str:
-    return "the vector"
-
-
-def _without(found: Found, id: str, k: int) -> Hits:
-    kept = [i for i, other in enumerate(found.ids) if other != id][:k]
-    columns = (found.ids, found.distances.tolist()[0], found.metadata, found.vectors)
-    picked: list[Any] = [None if column is None else [column[i] for i in kept] for column in columns]
-    return Hits(*picked)
+        return Ask(self.k, recall, self.candidates, "metadata" in include, "vector" in include, 1, hurried)
 
 
 class SearchBatch(Searching[Neighbors]):

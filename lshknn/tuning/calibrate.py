@@ -3,12 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from lshknn.engines.protocol import Found, View
+from lshknn.engines.protocol import Sample, View
 from lshknn.hashing.base import held_out
 from lshknn.hashing.calibration import Calibration, Ladder, Rung
-from lshknn.vectors import Floats
 
-QUERIES = {1: 2000, 10: 1000, 100: 300, 1000: 60}  # by k: one hit says less about a query's recall than many do
+# By k. One hit says less about a query's recall than many do.
+QUERIES = {1: 2000, 3: 1000, 10: 1000, 30: 400, 100: 250, 300: 100, 1000: 50}
 FEWEST_QUERIES = 50
 STANDARD_ERRORS = 2  # how far below the measured recall a rung is placed
 TOP = 0.998  # so few queries cannot vouch for more; higher targets get exact search
@@ -16,20 +16,19 @@ TOP = 0.998  # so few queries cannot vouch for more; higher targets get exact se
 
 def calibrate(view: View) -> Calibration:
     count, written, _, _ = view.status
-    ids, vectors = view.sample(4 * max(QUERIES.values()))
-    chosen = held_out(vectors)
-    queries, own_ids = vectors[chosen], np.array(ids, object)[chosen]
+    sample = view.sample(4 * max(QUERIES.values()))
+    queries = sample.part(held_out(sample.vectors))
     ladders: list[Ladder] = []
     truth = np.empty((0, max(QUERIES)))
     for k in sorted(QUERIES, reverse=True):  # deepest first, as each exact answer serves every smaller k too
-        if k < count and len(queries) >= FEWEST_QUERIES:
-            new, used = slice(len(truth), QUERIES[k]), slice(QUERIES[k])
-            truth = np.vstack([truth[:, :k], _others(view.trial(queries[new], k + 1, None), own_ids[new])])
-            ladders.insert(0, _climb(view, queries[used], own_ids[used], truth))
+        # A k with no ladder gets exact search, which is as fast where k is much of the collection.
+        if 8 * k < count and len(queries.keys) >= FEWEST_QUERIES:
+            truth = np.vstack([truth[:, :k], view.trial(queries.part(slice(len(truth), QUERIES[k])), k, None)])
+            ladders.insert(0, _climb(view, queries.part(slice(len(truth))), truth))
     return Calibration(count=max(count, 1), written=written, ladders=ladders)
 
 
-def _climb(view: View, queries: Floats, own_ids: NDArray[np.object_], truth: NDArray[np.float64]) -> Ladder:
+def _climb(view: View, queries: Sample, truth: NDArray[np.float64]) -> Ladder:
     """Raise the effort step by step, each time in the way that has lately bought the most recall for its cost."""
     (count, _, hasher, _), k = view.status, truth.shape[1]
     assert hasher is not None
@@ -39,7 +38,7 @@ def _climb(view: View, queries: Floats, own_ids: NDArray[np.object_], truth: NDA
         way = max(steps, key=lambda name: gains.get(name, 1) / steps[name].cost)
         effort = steps[way].effort
         # Distance decides, so that of several equally near items any will do.
-        recalls = (_others(view.trial(queries, k + 1, effort), own_ids) <= truth[:, -1:]).mean(axis=1)
+        recalls = (view.trial(queries, k, effort) <= truth[:, -1:]).mean(axis=1)
         gain, recall = max(float(recalls.mean()) - recall, 0), float(recalls.mean())
         gains[way] = 0.7 * gain + 0.3 * gains.get(way, 1e-3)  # smoothed, so that one barren step shuts no way out
         # Even a sample with no miss at all leaves room for some: hence the last term.
@@ -47,9 +46,3 @@ def _climb(view: View, queries: Floats, own_ids: NDArray[np.object_], truth: NDA
         if not rungs or bound > rungs[-1].recall:
             rungs.append(Rung(recall=bound, reach=effort.reach, margin=effort.margin))
     return Ladder(k=k, rungs=rungs)
-
-
-def _others(found: Found, own_ids: NDArray[np.object_]) -> NDArray[np.float64]:
-    """The distances without that of the query's own item, or without the farthest where it is not among the hits."""
-    own = np.array(found.ids, object).reshape(found.distances.shape) == own_ids[:, None]
-    return np.sort(np.where(own, np.inf, found.distances), axis=1)[:, :-1]

@@ -9,6 +9,7 @@ from lshknn.engines.embedded.kernels.compiler import Kernel
 from lshknn.engines.embedded.ledger import State
 from lshknn.engines.embedded.rows import Rows
 from lshknn.engines.embedded.snapshot import Snapshot
+from lshknn.engines.protocol import Ask
 from lshknn.hashing.base import Effort
 from lshknn.hashing.cells import Cells, CellsParameters
 from lshknn.hashing.hyperplanes import Hyperplanes, HyperplanesParameters
@@ -77,13 +78,13 @@ def check_searches(metric):
     truth = np.array([brute_force(vectors, query, metric) for query in queries])
 
     for count in (1, 150):
-        distances, found, _ = snapshot.nearest(queries[:count], k, None)
+        distances, found, _ = snapshot.nearest(queries[:count], Ask(k), None)
         assert found.tolist() == truth[:count].argsort()[:, :k].tolist()
         np.testing.assert_allclose(distances, np.sort(truth[:count])[:, :k], rtol=1e-12)
 
     for width, bits, margin in ((32, 4, 0.3), (80, 2, 0.0), (48, 2, 0.5)):
         hasher = Cells.fit(vectors, metric, 2000, CellsParameters(width=width, bits=bits, spill=0, cells=37))
-        found, same, recall = snapshot.rehashed(hasher).nearest(queries, k, Effort(0.2, margin))[1], [], []
+        found, same, recall = snapshot.rehashed(hasher).nearest(queries, Ask(k), Effort(0.2, margin))[1], [], []
         for query, row_distances, rows_found in zip(queries, truth, found, strict=True):
             reranked = cells_twin(hasher, vectors, query, k, 0.2, margin)
             same.append(np.isin(rows_found, reranked[row_distances[reranked].argsort()[:k]]).mean())
@@ -92,7 +93,7 @@ def check_searches(metric):
         assert 1 - np.mean(same) < min(0.02, (1 - np.mean(recall)) / 3), (metric, width, np.mean(same), np.mean(recall))
 
     hasher = Hyperplanes.fit(vectors, metric, 2000, HyperplanesParameters(tables=40, bits=3))
-    found = snapshot.rehashed(hasher).nearest(queries, k, Effort(1, 0))[1]
+    found = snapshot.rehashed(hasher).nearest(queries, Ask(k), Effort(1, 0))[1]
     votes = (hasher.encode(vectors).tokens.reshape(2000, 40) == hasher.query_tokens(queries)[:, None]).sum(axis=2)
     assert np.sort(np.take_along_axis(votes, found, 1)).tolist() == np.sort(votes)[:, -k:].tolist()
 

@@ -22,8 +22,10 @@ from lshknn.hashing.base import Effort, Entries, Hasher, squares
 from lshknn.hashing.cells import Cells
 from lshknn.vectors import Floats
 
+Skips = NDArray[np.int32]  # for each query, a row to leave out
+NO_SKIPS: Skips = np.empty(0, np.int32)
 # Takes queries, and the most words that each may read. It serves one thread at a time.
-Searcher = Callable[[Floats, int], Results]
+Searcher = Callable[[Floats, Skips, int], Results]
 
 
 class Index(Protocol):
@@ -126,13 +128,13 @@ class TokenIndex:
     def searcher(
         self, items: Items, postings: Postings, batch: int, k: int, effort: Effort, candidates: int | None
     ) -> Searcher:
-        def search(queries: Floats, patience: int) -> Results:
+        def search(queries: Floats, skips: Skips, patience: int) -> Results:
             tokens = self.hasher.query_tokens(queries)
             lists, depth = self._lists(tokens), candidates or math.ceil(effort.reach * k)
             starts, sizes = postings.starts[lists], postings.sizes[lists]
             if 8 * int(sizes.sum()) + depth * queries.size > patience:
                 raise WouldBlock
-            results: Results = search_votes.run(items, postings.blocks, starts, sizes, tokens, queries, k, depth)
+            results: Results = search_votes.run(items, postings.blocks, starts, sizes, tokens, queries, skips, k, depth)
             return results
 
         return search

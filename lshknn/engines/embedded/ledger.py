@@ -93,6 +93,11 @@ class Ledger:
         """Return the ids not found."""
         return [id for id in ids if not self._db.execute("DELETE FROM items WHERE id = ?", (id,)).rowcount]
 
+    def serial(self, id: str) -> int | None:
+        return next(
+            (serial for (serial,) in self._db.execute("SELECT serial FROM items WHERE id = ?", (id,)).fetchall()), None
+        )
+
     def records(self, ids: Sequence[str]) -> dict[str, Record]:
         found = (self._db.execute("SELECT * FROM items WHERE id = ?", (id,)).fetchall() for id in ids)
         return {row[1]: Record(*row) for rows in found for row in rows}

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from lshknn.engines.embedded.indexes import Index, Searcher, index_for
+from lshknn.engines.embedded.indexes import NO_SKIPS, Index, Searcher, Skips, index_for
 from lshknn.engines.embedded.kernels.exact import search_exactly
 from lshknn.engines.embedded.kernels.rerank import METRICS, Items
 from lshknn.engines.embedded.kernels.results import Results, id_text
@@ -79,39 +79,32 @@ class Snapshot:
                 self._efforts[k, recall] = effort
             return effort
 
-    def nearest(
-        self,
-        queries: Floats,
-        k: int,
-        effort: Effort | None,
-        candidates: int | None = None,
-        threads: int | None = None,
-        hurried: bool = False,
-    ) -> Results:
-        """The min(k, count) nearest live items of each query, by hashing at the given effort, or exactly."""
-        k, patience = min(k, self.status.items), patience_for(hurried)
-        if k == 0 or len(queries) == 0:
-            return np.empty((len(queries), k)), np.empty((len(queries), k), np.int32), np.empty(0, np.uint8)
-        if len(queries) > 1 and (workers := min(threads or CORES, CORES, len(queries) // (16 if effort else 4))) > 1:
-            parts = np.array_split(queries, max(workers, len(queries) // 1024))
+    def nearest(self, queries: Floats, ask: Ask, effort: Effort | None, skips: Skips = NO_SKIPS) -> Results:
+        """The k nearest live items of each query, or all there are, by hashing at the given effort, or exactly."""
+        count, patience = len(queries), patience_for(ask.hurried)
+        k = min(ask.k, self.status.items - bool(len(skips)))
+        if k == 0 or count == 0:
+            return np.empty((count, k)), np.empty((count, k), np.int32), np.empty(0, np.uint8)
+        if (workers := min(ask.threads or CORES, CORES, count // (16 if effort else 4))) > 1:
+
+            def search(part: slice) -> Results:
+                return self.nearest(queries[part], ask._replace(threads=1), effort, skips[part])
+
             with ThreadPoolExecutor(workers) as pool:
-                results = list(pool.map(lambda part: self.nearest(part, k, effort, candidates, 1), parts))
-            distances, rows, text = map(np.concatenate, zip(*results, strict=True))
+                parts = pool.map(search, chunks(count, 1, min(256, -(-count // workers))))
+                distances, rows, text = map(np.concatenate, zip(*parts, strict=True))
             return distances, rows, text
         if effort is None:
-            return self._exactly(queries, k, patience)
-        distances, rows, text = self.searcher(len(queries), k, effort, candidates)(queries, patience)
+            return self._exactly(queries, skips, k, patience)
+        distances, rows, text = self.searcher(count, k, effort, ask.candidates)(queries, skips, patience)
         if not len(text):  # hashing left some queries short of k hits
             short = np.flatnonzero(distances[:, -1] == np.inf)
-            distances[short], rows[short], _ = self._exactly(queries[short], k, patience)
-            text = self.id_text(rows)
+            distances[short], rows[short], _ = self._exactly(queries[short], skips[short[: len(skips)]], k, patience)
+            text = np.asarray(id_text.run(self.items, rows))
         return distances, rows, text
 
-    def id_text(self, rows: np.ndarray) -> np.ndarray:
-        return np.asarray(id_text.run(self.items, rows.astype(np.int32).ravel()))
-
-    def _exactly(self, queries: Floats, k: int, patience: int) -> Results:
+    def _exactly(self, queries: Floats, skips: Skips, k: int, patience: int) -> Results:
         if (queries.size + 32) * self.state.rows > patience:
             raise WouldBlock
-        results: Results = search_exactly.run(self.items, queries, k)
+        results: Results = search_exactly.run(self.items, queries, skips, k)
         return results

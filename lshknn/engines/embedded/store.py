@@ -9,12 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from lshknn.engines.embedded.files import DROPPED, Signal, sync_folder
+from lshknn.engines.embedded.kernels.results import id_text
 from lshknn.engines.embedded.ledger import State
 from lshknn.engines.embedded.rows import Rows
 from lshknn.engines.embedded.snapshot import Snapshot
 from lshknn.engines.embedded.sqlite import FORMAT, SqliteFile, storage_errors
 from lshknn.engines.embedded.table import EmbeddedTable
-from lshknn.engines.protocol import WouldBlock
+from lshknn.engines.protocol import Ask, WouldBlock
 from lshknn.errors import NotFound, Unavailable
 from lshknn.hashing.base import Effort
 from lshknn.hashing.model import FAMILIES
@@ -90,9 +91,9 @@ class EmbeddedEngine:
         vectors = np.eye(2, dtype=np.float32)
         rows = Rows.empty().extended(np.arange(2), [b"a", b"b"])
         snapshot = Snapshot(State(0, 2, 2, 0, 0, 0), "l2", vectors, rows, 0)
-        snapshot.id_text(snapshot.nearest(vectors, 1, None)[1])
+        id_text.run(snapshot.items, snapshot.nearest(vectors, Ask(1), None)[1])
         for family, parameters in FAMILIES.values():
-            snapshot.rehashed(family.fit(vectors, "l2", 2, parameters())).nearest(vectors, 1, Effort(1.0, 1.0))
+            snapshot.rehashed(family.fit(vectors, "l2", 2, parameters())).nearest(vectors, Ask(1), Effort(1.0, 1.0))
         for name in self.names():
             with contextlib.suppress(NotFound, Unavailable):  # a damaged one reports that when it is used
                 self.open(name).view()

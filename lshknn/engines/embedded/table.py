@@ -9,16 +9,18 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lshknn import metadata as meta
 from lshknn.engines.embedded import checkpoint
 from lshknn.engines.embedded.catch_up import catch_up
 from lshknn.engines.embedded.files import DROPPED, VERSION, Signal, VectorFile
+from lshknn.engines.embedded.indexes import NO_SKIPS, Skips
 from lshknn.engines.embedded.ledger import METADATA_AT_ONCE, SCHEMA, Ledger, Record, State, metadata_query
 from lshknn.engines.embedded.rows import split_ids
 from lshknn.engines.embedded.snapshot import Snapshot, patience_for
 from lshknn.engines.embedded.sqlite import SqliteFile
-from lshknn.engines.protocol import Ask, Found, Shortcut, Status, WouldBlock
+from lshknn.engines.protocol import Ask, Found, Sample, Shortcut, Status, WouldBlock
 from lshknn.errors import NotFound, Unavailable
 from lshknn.hashing.base import Effort, Hasher, chunks
 from lshknn.hashing.calibration import Calibration
@@ -69,6 +71,13 @@ class EmbeddedTable:
         with self._read(ask.hurried) as (snapshot, ledger):
             return self._search(snapshot, ledger, queries, ask)
 
+    def search_near(self, id: str, ask: Ask) -> Found | None:
+        with self._read(ask.hurried) as (snapshot, ledger):
+            if (serial := ledger.serial(id)) is None:
+                return None
+            rows = snapshot.rows.find([serial])
+            return self._search(snapshot, ledger, snapshot.vectors[rows], ask, rows.astype(np.int32))
+
     def shortcut(self, ask: Ask) -> Shortcut:
         signal, shape, patience = self.signal, (self.settings.dim,), patience_for(ask.hurried)
 
@@ -88,7 +97,7 @@ class EmbeddedTable:
                 if len(snapshot.idle) > 100 or ask.k > min(METADATA_AT_ONCE, snapshot.status.items):
                     return None
                 idle, searcher = snapshot.idle.setdefault(ask, []), snapshot.searcher(1, ask.k, effort, ask.candidates)
-            distances, rows, text = searcher(vector[None], patience)
+            distances, rows, text = searcher(vector[None], NO_SKIPS, patience)
             idle.append(searcher)
             if not (ids := split_ids(text)):
                 return None
@@ -101,8 +110,8 @@ class EmbeddedTable:
 
         return search
 
-    def get(self, ids: Sequence[str], hurried: bool = False) -> list[Item]:
-        with self._read(hurried) as (snapshot, ledger):
+    def get(self, ids: Sequence[str]) -> list[Item]:
+        with self._read() as (snapshot, ledger):
             records = ledger.records(ids)
         return _items(snapshot, [records[id] for id in ids if id in records])
 
@@ -113,14 +122,14 @@ class EmbeddedTable:
     def view(self) -> "EmbeddedView":
         return EmbeddedView(self, self._current())
 
-    def _search(self, snapshot: Snapshot, ledger: Ledger | None, queries: Floats, ask: Ask) -> Found:
-        effort = snapshot.effort(ask.candidates or ask.k, ask.recall)
-        candidates = ask.candidates and ask.candidates + ask.spare
+    def _search(
+        self, snapshot: Snapshot, ledger: Ledger | None, queries: Floats, ask: Ask, skips: Skips = NO_SKIPS
+    ) -> Found:
         distances, rows, text = snapshot.nearest(
-            queries, ask.k + ask.spare, effort, candidates, ask.threads, ask.hurried
+            queries, ask, snapshot.effort(ask.candidates or ask.k, ask.recall), skips
         )
         metadata = None
-        if ledger:
+        if ledger and ask.metadata:
             serials = snapshot.rows.serials[rows.ravel()].tolist()
             metadata = _parsed(ledger.metadata(serials), ask)
         return Found(distances, split_ids(text), metadata, snapshot.vectors[rows.ravel()] if ask.vectors else None)
@@ -285,13 +294,12 @@ class EmbeddedView:
     def status(self) -> Status:
         return self.snapshot.status
 
-    def sample(self, size: int) -> tuple[list[str], Floats]:
+    def sample(self, size: int) -> Sample:
         rows = np.random.default_rng(0).permutation(np.flatnonzero(self.snapshot.rows.alive()))[:size]
-        return split_ids(self.snapshot.id_text(rows)), self.snapshot.vectors[rows]
+        return Sample(rows.astype(np.int32), self.snapshot.vectors[rows])
 
-    def trial(self, queries: Floats, k: int, effort: Effort | None) -> Found:
-        distances, _, text = self.snapshot.nearest(queries, k, effort)
-        return Found(distances, split_ids(text))
+    def trial(self, items: Sample, k: int, effort: Effort | None) -> NDArray[np.float64]:
+        return self.snapshot.nearest(items.vectors, Ask(k), effort, items.keys)[0]
 
     def rehashed(self, hasher: Hasher) -> "EmbeddedView":
         return EmbeddedView(self.table, self.snapshot.rehashed(hasher), True)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lshknn.engines.embedded.kernels.compiler import Box, Kernel, inline, outline
-from lshknn.engines.embedded.kernels.rerank import COSINE, DOT, Array, Best, Items, Query, rerank
+from lshknn.engines.embedded.kernels.rerank import COSINE, DOT, Array, Best, Items, Query, rerank, skip_of
 from lshknn.engines.embedded.kernels.results import Results, unfilled, with_ids
 from lshknn.engines.embedded.kernels.routing import BLUR, TAIL, Queue, Router, route, routing_space, take_cell
 from lshknn.engines.embedded.kernels.scan import AHEAD, Lists, Probe, new_run, scan
@@ -24,7 +24,7 @@ def _fetch(array: Array, start: Any, words: int) -> None:
 
 
 @outline
-def _search(parts: Any, queries: Array, patience: int, distances: Array, rows: Array) -> None:
+def _search(parts: Any, queries: Array, skips: Array, patience: int, distances: Array, rows: Array) -> None:
     items, router, lists, _, reach, margin, routed, run, short = parts
     (cells, width), lines, is_dot = lists.centroids.shape, lists.blocks.shape[1], items.metric == DOT
     together = len(routed.squares)
@@ -32,7 +32,10 @@ def _search(parts: Any, queries: Array, patience: int, distances: Array, rows: A
         i = number % together
         if i == 0:
             route(router, queries[number : number + together], items.metric, f32(-2 * reach if is_dot else 1), routed)
-        query, best = Query(routed.vectors[i], routed.squares[i]), Best(distances[number], rows[number])
+        query, best = (
+            Query(routed.vectors[i], routed.squares[i], skip_of(skips, number)),
+            Best(distances[number], rows[number]),
+        )
         if not query.square <= NORM * NORM or (query.square == 0 and items.metric == COSINE):
             continue
         queue, probe = Queue(routed.scores[i], routed.minima[i]), Probe(routed.points[i], routed.facts[i, TAIL], margin)
@@ -71,9 +74,9 @@ def prepare(
 
 
 @Kernel
-def search_cells(box: Box, queries: Array, patience: int) -> Results:
+def search_cells(box: Box, queries: Array, skips: Array, patience: int) -> Results:
     """A query that is not valid, or would read more than `patience` words, is left short of hits."""
     parts = box.contents
     distances, rows = unfilled(len(queries), parts[3])
-    _search(parts, queries, patience, distances, rows)
+    _search(parts, queries, skips, patience, distances, rows)
     return with_ids(parts[0], distances, rows)

@@ -18,6 +18,7 @@ from lshknn.engines.embedded.kernels.rerank import (
     offer_all,
     products,
     read_query,
+    skip_of,
 )
 from lshknn.engines.embedded.kernels.results import Results, unfilled, with_ids
 from lshknn.engines.embedded.kernels.simd import Lanes, at, at_most, load, lowest_bit, splat
@@ -71,7 +72,7 @@ def _gather(items: Items, row: int, chunk: Array, rows: Array, lengths: Array, s
 
 
 @Kernel
-def search_exactly(items: Items, queries: Array, k: int) -> Results:
+def search_exactly(items: Items, queries: Array, skips: Array, k: int) -> Results:
     count, dim = queries.shape
     distances, rows = unfilled(count, k)
     wide, squares = np.empty((count, dim)), np.empty(count)
@@ -79,7 +80,7 @@ def search_exactly(items: Items, queries: Array, k: int) -> Results:
         squares[i] = read_query(queries, i, wide[i])
     if count < 3:
         for i in range(count):
-            offer_all(items, Query(wide[i], squares[i]), Best(distances[i], rows[i]))
+            offer_all(items, Query(wide[i], squares[i], skip_of(skips, i)), Best(distances[i], rows[i]))
         return with_ids(items, distances, rows)
 
     tiles = np.zeros(((count + 15) // 16, dim, 16), np.float32)
@@ -103,7 +104,7 @@ def search_exactly(items: Items, queries: Array, k: int) -> Results:
                     mask = at_most(values, load(bounds, 16 * tile))
                     while mask:
                         i, mask = 16 * tile + lowest_bit(mask), mask & (mask - 1)
-                        query = Query(wide[i], squares[i])
+                        query = Query(wide[i], squares[i], skip_of(skips, i))
                         offer(items, chunk_rows[j], query, Best(distances[i], rows[i]))
                         bounds[i] = _bound(distances[i, k - 1], query, items.metric)
     return with_ids(items, distances, rows)

@@ -27,6 +27,7 @@ class Items(NamedTuple):
 class Query(NamedTuple):
     vector: Array  # float64, dim
     square: float  # |vector|²
+    skip: int  # a row to leave out, or -1
 
 
 class Best(NamedTuple):
@@ -39,6 +40,12 @@ class Best(NamedTuple):
 @inline
 def is_live(items: Items, row: int) -> Any:
     return at(items.live, row >> 3) >> (row & 7) & 1
+
+
+@inline
+def skip_of(skips: Array, i: int) -> Any:
+    """Kernels take a row to leave out for each query, or an empty array."""
+    return i64(skips[i]) if len(skips) else -1
 
 
 @inline
@@ -103,7 +110,7 @@ def offer(items: Items, row: int, query: Query, best: Best) -> None:
         place -= 1
     while place > 0 and value == distances[place - 1] and _id_precedes(items, row, rows[place - 1]):
         place -= 1
-    if place == len(rows) or (place > 0 and rows[place - 1] == row):
+    if place == len(rows) or row == query.skip or (place > 0 and rows[place - 1] == row):
         return
     for j in range(len(rows) - 1, place, -1):
         distances[j], rows[j] = at(distances, j - 1), at(rows, j - 1)

@@ -126,7 +126,7 @@ def scan(
             while mask:
                 lane, mask = lowest_bit(mask), mask & (mask - 1)
                 row = i64(at(blocks, (first + offset) * stride + lane))
-                if is_live(items, row):
+                if is_live(items, row) and row != query.skip:
                     count = admit(short, count, row, at(run.estimates, 16 * i + lane), at(run.bounds, 16 * i + lane))
             if count > len(short.rows) - 16:
                 count = prune(short, count)

@@ -3,14 +3,22 @@
 import numpy as np
 
 from lshknn.engines.embedded.kernels.compiler import Kernel
-from lshknn.engines.embedded.kernels.rerank import Array, Best, Items, Query, is_live, read_query, rerank
+from lshknn.engines.embedded.kernels.rerank import Array, Best, Items, Query, is_live, read_query, rerank, skip_of
 from lshknn.engines.embedded.kernels.results import Results, unfilled, with_ids
 from lshknn.engines.embedded.kernels.simd import i64
 
 
 @Kernel
 def search_votes(
-    items: Items, blocks: Array, starts: Array, sizes: Array, tokens: Array, queries: Array, k: int, depth: int
+    items: Items,
+    blocks: Array,
+    starts: Array,
+    sizes: Array,
+    tokens: Array,
+    queries: Array,
+    skips: Array,
+    k: int,
+    depth: int,
 ) -> Results:
     """`tokens` is queries × tables; `starts` and `sizes`, of that shape too, locate the list that holds each token.
 
@@ -21,6 +29,7 @@ def search_votes(
     vector, tally = np.empty(queries.shape[1]), np.empty(tables + 1, np.int64)
     votes, voted = np.zeros(len(items.vectors), np.uint16), np.empty(len(items.vectors) + 1, np.int32)
     for i in range(len(queries)):
+        query, best = Query(vector, read_query(queries, i, vector), skip_of(skips, i)), Best(distances[i], rows[i])
         count = 0
         for table in range(tables):
             for entry in range(sizes[i, table]):
@@ -34,7 +43,7 @@ def search_votes(
         # Find the fewest votes that make the cut, and how many of the items with just that many do.
         tally[:] = 0
         for j in range(count):
-            votes[voted[j]] *= is_live(items, i64(voted[j]))
+            votes[voted[j]] *= is_live(items, i64(voted[j])) and voted[j] != query.skip
             tally[votes[voted[j]]] += 1
         cut, places = tables, i64(depth)
         while cut > 1 and tally[cut] < places:
@@ -46,6 +55,5 @@ def search_votes(
                 voted[chosen], chosen, places = row, chosen + 1, places - (score == cut)
             votes[row] = 0
 
-        query, best = Query(vector, read_query(queries, i, vector)), Best(distances[i], rows[i])
         rerank(items, voted, chosen, query, best)
     return with_ids(items, distances, rows)
