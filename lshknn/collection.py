@@ -50,7 +50,7 @@ class Collection:
         return self._run(self.name, Delete.parse({"ids": ids, "wait": wait}))
 
     def get(self, ids: Ids) -> list[Item]:
-        """The items, in the order asked for. Unknown ids are left out."""
+        """The items, each once, in the order asked for. Unknown ids are left out."""
         return self._run(self.name, Get.parse({"ids": ids})).items
 
     def count(self) -> int:

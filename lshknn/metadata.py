@@ -40,7 +40,7 @@ def _plain(value: Any, path: tuple[str, ...]) -> Any:
         raise InvalidInput(f"it is nested more than {limits.METADATA_DEPTH} deep")
     if isinstance(value, Mapping):
         if not all(isinstance(key, str) for key in value):
-            raise InvalidInput(f"the keys of {'.'.join(path) or 'the object'} must be strings")
+            raise InvalidInput(f"the keys of {'.'.join(path) or 'metadata'!r} must be strings")
         return {key: _plain(member, (*path, key)) for key, member in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(member, (*path, str(i))) for i, member in enumerate(value)]

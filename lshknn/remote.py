@@ -1,19 +1,17 @@
 """Send operations to a running lshknn service."""
 
 import functools
-from typing import Any
+import os
 from urllib.parse import unquote
 
 import urllib3
-from pydantic import TypeAdapter
 from pydantic_core import from_json
 
 from lshknn import limits
 from lshknn.backend import Backend
 from lshknn.errors import Conflict, InvalidInput, NotFound, Unauthorized, Unavailable
-from lshknn.operations.base import Operation, Reply
+from lshknn.operations.base import BASE64_PREFERENCE, Operation, Reply, reply_adapter
 
-BASE64_PREFERENCE = "vectors=base64"  # sent as a Prefer header
 _ERRORS = {
     400: InvalidInput,
     401: Unauthorized,
@@ -25,17 +23,13 @@ _ERRORS = {
 }
 
 
-@functools.cache
-def reply_adapter(kind: type[Operation[Any]]) -> TypeAdapter[Any]:
-    return TypeAdapter(kind.route.reply)
-
-
 class Remote(Backend):
     def __init__(self, url: str, *, api_key: str | None, timeout: float, read_only: bool) -> None:
         super().__init__(read_only)
         try:
             parts = urllib3.util.parse_url(url)
-            self._pool = urllib3.connection_from_url(url, maxsize=32)
+            self._connect = functools.partial(urllib3.connection_from_url, url, maxsize=32)
+            self._pool, self._process = self._connect(), os.getpid()
         except urllib3.exceptions.HTTPError:
             raise InvalidInput("the service's URL is malformed") from None  # it may hold a key, so it is not shown
         self._address, self._prefix = f"{parts.scheme}://{parts.netloc}", (parts.path or "").rstrip("/")
@@ -47,6 +41,8 @@ class Remote(Backend):
             self._headers["authorization"] = f"Bearer {key}"
 
     def _run(self, name: str, operation: Operation[Reply]) -> Reply:
+        if self._process != os.getpid():  # after a fork: on a shared socket, each process could get the other's reply
+            self._pool, self._process = self._connect(), os.getpid()
         route = operation.route
         body = operation.__pydantic_serializer__.to_json(operation, exclude_none=True, context="base64")
         if len(body) > limits.BODY_BYTES:

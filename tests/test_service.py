@@ -46,7 +46,7 @@ def call(service, openapi):
         conforms(
             response.json(), operation["responses"][str(status)]["content"][response.headers["content-type"]]["schema"]
         )
-        if status == 200 and body is not None:
+        if status == 200 and isinstance(body, dict):
             conforms(body, operation["requestBody"]["content"]["application/json"]["schema"])
         return response.json()
 
@@ -116,12 +116,14 @@ def test_one_item_is_addressed_by_its_percent_encoded_id(call, id):
         ("/search", b'{"vector": [1, NaN]}', 422, "NaN"),
         ("/search", {"vector": ["x" * 500_000] + [0] * 200_000}, 422, "vector: expected a flat list of numbers"),
         ("/search", {"id": "z"}, 404, "no item 'z'"),
-        ("/items", {"items": [{"id": "b"}]}, 422, "items[0].vector: Field required"),
-        ("/items", {"items": [{"id": "b", "vector": [1, 2], "meta": {}}]}, 422, "items[0].meta: unknown field"),
+        ("/items", {"items": [{"id": "b"}]}, 422, "items[0]: missing field 'vector'"),
+        ("/items", {"items": [{"id": "b", "vector": [1, 2], "meta": {}}]}, 422, "items[0]: unknown field 'meta'"),
         ("/items", {"items": [{"id": "b", "vector": [1]}]}, 422, "item 'b' has 1 dimensions, but the collection has 2"),
         ("/items", {"items": [], "ids": []}, 422, "either"),
         ("/items", {"items": [3]}, 422, "items[0]: expected an object"),
         ("/items", {}, 422, "ids: Field required"),
+        ("/items", {"items": [{"\ud800": "x" * 2_000_000}]}, 422, "unknown field"),
+        ("/search", {"\ud800": "x" * 2_000_000}, 422, "nicode"),
         ("/delete", {}, 422, "ids: Field required"),
         ("/delete", {"where": {}}, 422, "where: unknown field"),
     ],
@@ -205,9 +207,9 @@ def test_a_short_search_stays_on_the_event_loop_and_a_long_one_leaves_it(tmp_pat
     route = endpoint.Endpoint(local.engine, warm, [Search])
     monkeypatch.setattr(snapshot, "PATIENCE", 100_000)  # less than an exact search of this collection reads
 
-    async def in_thread(function, *arguments, **options):
+    async def in_thread(function, *arguments, limiter):
         hops.append(function)
-        return function(*arguments, **options)
+        return function(*arguments)
 
     def hopped(**body):
         async def receive():
@@ -221,12 +223,12 @@ def test_a_short_search_stays_on_the_event_loop_and_a_long_one_leaves_it(tmp_pat
         asyncio.run(route(scope, receive, send))
         return bool(hops)
 
-    monkeypatch.setattr(endpoint, "run_in_threadpool", in_thread)
+    monkeypatch.setattr(endpoint, "run_sync", in_thread)
     assert hopped()  # the kernels may not be compiled yet
     warm.set()
     assert [hopped(), hopped(include=[]), hopped(vector=None, id=5)] == [False] * 3
     assert [hopped(exact=True), hopped(k=1000), hopped(candidates=1000)] == [True] * 3
-    shop.upsert("new", vectors[0], {"text": "x" * 500_000})
+    shop.upsert("new", vectors[0], {"text": "x" * 100_000})
     assert [hopped(include=[]), hopped(include=[])] == [True, False]  # catching up takes as long as the write was large
     assert hopped()  # and so does heavy metadata
     writer.close()

@@ -4,13 +4,15 @@ This is plain ASGI, as FastAPI's own handling of parameters and replies takes se
 """
 
 import json
+import json.scanner
 import threading
 import time
 from collections.abc import Iterable
 from typing import Any
 
+from anyio import CapacityLimiter
+from anyio.to_thread import run_sync
 from pydantic_core import from_json
-from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
@@ -18,9 +20,8 @@ from starlette.types import Receive, Scope, Send
 from lshknn import limits
 from lshknn.engines.protocol import Engine, WouldBlock
 from lshknn.errors import InvalidInput
-from lshknn.operations.base import Operation, check_name
+from lshknn.operations.base import BASE64_PREFERENCE, Operation, check_name, reply_adapter
 from lshknn.operations.search import Search, Searching
-from lshknn.remote import BASE64_PREFERENCE, reply_adapter
 
 SMALL_BODY = 1 << 17
 _PREFER_BASE64 = (b"prefer", BASE64_PREFERENCE.encode())
@@ -31,6 +32,7 @@ class Endpoint:
 
     def __init__(self, engine: Engine, warm: threading.Event, operations: Iterable[type[Operation[Any]]]) -> None:
         self._engine, self._warm = engine, warm
+        self._writers = CapacityLimiter(16)  # their own threads, so that a queue of them leaves reads alone
         self.by_method = {kind.route.method: kind for kind in operations}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -42,7 +44,8 @@ class Endpoint:
                     reply = self._answer(kind, scope, body, hurried=True)
                 except WouldBlock:
                     pass
-            reply = reply or await run_in_threadpool(self._answer, kind, scope, body, hurried=False)
+            threads = self._writers if kind.route.writes else None
+            reply = reply or await run_sync(self._answer, kind, scope, body, False, limiter=threads)
         except ClientDisconnect:
             return
         headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(reply))]
@@ -75,22 +78,27 @@ async def _read_body(scope: Scope, receive: Receive) -> bytes:
         parts.append(message["body"])
         received += len(parts[-1])
         if not message.get("more_body") and received <= limits.BODY_BYTES:
-            return b"".join(parts) if received <= 64 * SMALL_BODY else await run_in_threadpool(b"".join, parts)
+            return b"".join(parts) if received <= 64 * SMALL_BODY else await run_sync(b"".join, parts)
     raise HTTPException(413, f"the body is over {limits.BODY_BYTES:,} bytes: send it in batches")
 
 
 def _parse(body: bytes) -> dict[str, Any]:
     try:
-        if len(body) <= 8 * SMALL_BODY:
-            arguments = from_json(body or b"{}")
-        else:
-            # A compiled parser holds the interpreter lock to the end, which stops the event loop even from a thread.
-            # Calling back into Python lets go of it.
-            arguments = json.loads(
-                body, parse_float=lambda x: float(x), parse_int=lambda x: int(x), object_hook=lambda x: x
-            )
+        arguments = from_json(body or b"{}") if len(body) <= 8 * SMALL_BODY else _parse_in_pieces(body.decode())
     except (ValueError, RecursionError) as error:
         raise HTTPException(400, f"the body is not valid JSON: {error}") from None
     if not isinstance(arguments, dict):
         raise InvalidInput("the body must be a JSON object")
     return arguments
+
+
+def _parse_in_pieces(text: str) -> Any:
+    """A compiled parser holds the interpreter lock to the end, which stops the event loop even from a thread.
+
+    So json's Python parser walks the outer object and its lists, and the compiled one reads each element.
+    """
+    decoder: Any = json.JSONDecoder()
+    read_element, read_array = decoder.scan_once, decoder.parse_array
+    decoder.parse_array = lambda position, _: read_array(position, read_element)
+    decoder.scan_once = json.scanner.py_make_scanner(decoder)  # type: ignore[attr-defined]
+    return decoder.decode(text)

@@ -7,8 +7,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from lshknn.operations.base import NAME_PATTERN, Operation
-from lshknn.remote import BASE64_PREFERENCE, reply_adapter
+from lshknn.operations.base import BASE64_PREFERENCE, NAME_PATTERN, Operation, reply_adapter
 from lshknn_api.problems import PROBLEM_TYPE, Problem
 
 _PARAMETERS = {

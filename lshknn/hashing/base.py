@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -73,6 +73,8 @@ class Parameters(Document):
 class Hasher(Document):
     """Fitted hash functions. They hold the matrices themselves, so that every reader derives the same tokens."""
 
+    takes: ClassVar[type[Parameters]]
+
     family: str
     metric: Metric
     dim: int = Field(ge=1, le=limits.DIM)
@@ -100,6 +102,14 @@ class Hasher(Document):
     @abstractmethod
     def describe(self) -> dict[str, int | float]:
         """The parameters in force, by the names that `fit` takes."""
+
+
+class TokenHasher(Hasher):
+    """A family without sketches. Its candidates are the items that share the most tokens with the query."""
+
+    @abstractmethod
+    def query_tokens(self, queries: Floats) -> NDArray[np.uint32]:
+        """A row of distinct tokens for each query."""
 
 
 def held_out(vectors: Floats) -> NDArray[np.bool_]:

@@ -16,7 +16,7 @@ class Rung(Document):
 
 class Ladder(Document):
     k: int = Field(ge=1)
-    rungs: list[Rung] = Field(description="In rising order of recall and effort.")
+    rungs: list[Rung] = Field(min_length=1, description="In rising order of recall and effort.")
 
     def effort(self, recall: float) -> Effort | None:
         above = bisect.bisect_left([rung.recall for rung in self.rungs], recall)
@@ -35,8 +35,14 @@ class Calibration(Document):
     written: int = Field(ge=0, description="How many had been written to it by then, in all.")
     ladders: list[Ladder] = Field(description="In rising order of k.")
 
-    def effort(self, k: int, recall: float) -> Effort | None:
-        """None where no measured effort is known to suffice: only exact search then keeps the promise."""
+    def effort(self, k: int, recall: float, candidates: int | None = None) -> Effort | None:
+        """None where no measured effort is known to suffice: only exact search then keeps the promise.
+
+        A search for so many `candidates` promises no recall, and takes the nearest thing that was measured.
+        """
+        if candidates and self.ladders:
+            ladder = next((ladder for ladder in self.ladders if ladder.k >= candidates), self.ladders[-1])
+            return ladder.effort(min(recall, ladder.rungs[-1].recall))
         above = bisect.bisect_left([ladder.k for ladder in self.ladders], k)
         if above == len(self.ladders):
             return None

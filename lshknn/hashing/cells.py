@@ -37,6 +37,8 @@ class CellsParameters(Parameters):
 
 
 class Cells(Hasher):
+    takes = CellsParameters
+
     family: Literal["cells"] = "cells"
     space: Space
     projection: Array = Field(description="dim × width: principal axes, randomly rotated.")
@@ -54,6 +56,8 @@ class Cells(Hasher):
         shapes = self.space.mean.shape, self.projection.shape, self.centroids.shape[1:]
         if shapes != ((self.dim,), (self.dim, width), (width,)) or width % 16 or width > MAX_WIDTH:
             raise InvalidInput("mean must be dim, projection dim × width and centroids cells × width; 16 divides width")
+        if len(self.centroids) > MAX_CELLS:
+            raise InvalidInput(f"at most {MAX_CELLS} cells are possible")
         if np.abs(self.projection).max() > 1.01 or np.abs(self.centroids).max() > 1e15:
             raise InvalidInput("the projection's axes must have unit length, and centroids lie within 1e15")
         return self

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from lshknn.errors import InvalidInput
-from lshknn.hashing.base import Array, Effort, Entries, Hasher, Parameters, Step, chunks, squares, training_part
+from lshknn.hashing.base import Array, Effort, Entries, Parameters, Step, TokenHasher, chunks, squares, training_part
 from lshknn.hashing.space import Space
 from lshknn.vectors import Floats, Metric
 
@@ -23,7 +23,9 @@ class HyperplanesParameters(Parameters):
     bits: int | None = Field(None, ge=1, le=MAX_BITS, description="Planes a table.")
 
 
-class Hyperplanes(Hasher):
+class Hyperplanes(TokenHasher):
+    takes = HyperplanesParameters
+
     family: Literal["hyperplanes"] = "hyperplanes"
     space: Space
     normals: Array = Field(description="tables × bits × (dim + 1).")
@@ -64,7 +66,6 @@ class Hyperplanes(Hasher):
         return Entries(np.repeat(np.arange(len(vectors)), tokens.shape[1]), tokens.ravel(), None)
 
     def query_tokens(self, queries: Floats) -> NDArray[np.uint32]:
-        """queries × tables."""
         return self._tokens(_lift(self.space.queries(queries, self.metric), 0.0))
 
     def next_efforts(self, effort: Effort | None, recall: float, k: int, count: int) -> dict[str, Step]:

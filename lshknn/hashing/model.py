@@ -1,20 +1,24 @@
 """The model document: versioned JSON that holds a collection's hash functions and their calibration."""
 
-from typing import Annotated, Literal
+import functools
+import operator
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
-from lshknn.hashing.base import Document, Hasher, Parameters
+from lshknn.hashing.base import Document, Hasher
 from lshknn.hashing.calibration import Calibration
-from lshknn.hashing.cells import Cells, CellsParameters
-from lshknn.hashing.hyperplanes import Hyperplanes, HyperplanesParameters
+from lshknn.hashing.cells import Cells
+from lshknn.hashing.hyperplanes import Hyperplanes
 
-Family = Literal["cells", "hyperplanes"]
-AnyHasher = Annotated[Cells | Hyperplanes, Field(discriminator="family")]
-FAMILIES: dict[Family, tuple[type[Hasher], type[Parameters]]] = {
-    "cells": (Cells, CellsParameters),
-    "hyperplanes": (Hyperplanes, HyperplanesParameters),
-}
+FAMILIES: dict[str, type[Hasher]] = {"cells": Cells, "hyperplanes": Hyperplanes}
+
+if TYPE_CHECKING:
+    Family = str
+    AnyHasher = Hasher
+else:
+    Family = Literal[tuple(FAMILIES)]
+    AnyHasher = Annotated[functools.reduce(operator.or_, FAMILIES.values()), Field(discriminator="family")]
 
 
 class Model(Document):

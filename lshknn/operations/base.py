@@ -1,11 +1,12 @@
 """An operation is one call of the public interface: its checked arguments, its HTTP route, and what it does."""
 
+import functools
 import numbers
 import re
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, PlainValidator, ValidationError, WithJsonSchema
+from pydantic import BaseModel, ConfigDict, PlainValidator, TypeAdapter, ValidationError, WithJsonSchema
 
 from lshknn import limits
 from lshknn.engines.protocol import Engine, WouldBlock
@@ -14,6 +15,7 @@ from lshknn.errors import InvalidInput, explain
 Reply = TypeVar("Reply")
 
 NAME_PATTERN = "^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$"
+BASE64_PREFERENCE = "vectors=base64"  # the Prefer header that asks for vectors in a reply as base64
 
 
 class Route(NamedTuple):
@@ -45,6 +47,11 @@ class Operation(BaseModel, Generic[Reply]):
     def hurry(self, engine: Engine, name: str) -> Reply:
         """Run only if that takes about a millisecond at most; else raise WouldBlock."""
         raise WouldBlock
+
+
+@functools.cache
+def reply_adapter(kind: type[Operation[Any]]) -> TypeAdapter[Any]:
+    return TypeAdapter(kind.route.reply)
 
 
 def check_name(name: Any) -> str:

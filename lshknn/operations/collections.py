@@ -78,8 +78,8 @@ class Drop(Operation[Dropped]):
 def _with_parameters(schema: dict[str, Any]) -> None:
     """List the parameters of all families beside the fields. `Fit` checks them against the one that is chosen."""
     schema["additionalProperties"] = False
-    for family, (_, parameters) in FAMILIES.items():
-        for name, field in parameters.model_json_schema()["properties"].items():
+    for family, kind in FAMILIES.items():
+        for name, field in kind.takes.model_json_schema()["properties"].items():
             choices = schema["properties"].setdefault(name, {"anyOf": []})["anyOf"]
             choices.append({**field, "description": f"For `{family}`. {field['description']}"})
 
@@ -98,7 +98,7 @@ class Fit(Operation[Info], extra="allow", json_schema_extra=_with_parameters):
         return self
 
     def _parameters(self) -> Parameters:
-        kind = FAMILIES[self.family][1]
+        kind = FAMILIES[self.family].takes
         try:
             return kind.model_validate(self.model_extra or {})
         except ValidationError as error:
@@ -108,7 +108,7 @@ class Fit(Operation[Info], extra="allow", json_schema_extra=_with_parameters):
         table, sample = engine.open(name), self.sample
         if sample is not None:
             sample = vectors.check(sample, table.settings.dim, table.settings.metric, "sample vector {}".format)
-        fit(table, FAMILIES[self.family][0], self._parameters(), sample)
+        fit(table, FAMILIES[self.family], self._parameters(), sample)
         return Describe().run(engine, name)
 
 

@@ -27,14 +27,14 @@ class Counted:
 
 
 class Get(Operation[Items]):
-    """Read items by id, in the order asked for. Unknown ids are left out."""
+    """Read items by id, each once, in the order asked for. Unknown ids are left out."""
 
     route = Route("POST", "/collections/{name}/get", Items)
 
     ids: Ids
 
     def run(self, engine: Engine, name: str) -> Items:
-        return Items(engine.open(name).get(self.ids))
+        return Items(engine.open(name).get(list(dict.fromkeys(self.ids))))
 
 
 class Count(Operation[Counted]):

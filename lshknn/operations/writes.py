@@ -95,7 +95,7 @@ class ColumnWrite(Write, json_schema_extra=_or_item_by_item):
                 raise InvalidInput(f"items[{i}]: expected an object")
             if not required <= item.keys() <= cls.columns.keys():
                 field = min(item.keys() - cls.columns.keys() or required - item.keys())
-                raise InvalidInput(f"items[{i}].{field}: {'unknown field' if field in item else 'Field required'}")
+                raise InvalidInput(f"items[{i}]: {'unknown' if field in item else 'missing'} field {field!r:.60}")
         columns = {column: [item.get(field) for item in items] for field, (column, _) in cls.columns.items()}
         return {key: value for key, value in body.items() if key != "items"} | columns
 

@@ -1,3 +1,5 @@
+import multiprocessing
+
 import pytest
 
 import lshknn
@@ -61,6 +63,22 @@ def test_a_read_only_connection_reads_and_cannot_write(store, create):
             with pytest.raises(lshknn.Unauthorized, match="read-only"):
                 write()
         assert shop.search([0, 0]).ids == ["0", "1"]
+
+
+@pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+def test_forked_children_can_share_a_handle(create):
+    vectors = clustered(600)
+    shop = create(vectors, family="cells")
+
+    def search(numbers):
+        assert [shop.search(vectors[n], 1).ids[0] for n in numbers] == [*map(str, numbers)]
+
+    children = [multiprocessing.get_context("fork").Process(target=search, args=[range(i, 600, 3)]) for i in range(3)]
+    for child in children:
+        child.start()
+    for child in children:
+        child.join()
+    assert [child.exitcode for child in children] == [0, 0, 0]
 
 
 def test_a_closed_connection_says_so(store, create):

@@ -39,7 +39,7 @@ def test_numpy_values_are_stored_as_plain_ones(create):
     [
         ({"a": {"price": float("nan")}}, "'a.price' is nan"),
         ({"added": [date(2020, 1, 1)]}, "'added.0' is a date"),
-        ({"a": {1: 2}}, "keys of a must be strings"),
+        ({"a": {1: 2}}, "keys of 'a' must be strings"),
         ({"a": "\ud800"}, "not valid Unicode"),
         ({"a": "x" * (1 << 20)}, "the limit is 1,048,576"),
         (functools.reduce(lambda inner, _: {"a": inner}, range(5000), {}), "nested more than 32 deep"),

@@ -2,16 +2,20 @@
 
 import contextlib
 import errno
+import io
 import os
 import shutil
 import sqlite3
 import subprocess
 import sys
+from unittest.mock import Mock
 
+import numpy as np
 import pytest
 
 import lshknn
 from lshknn.hashing.cells import Cells
+from lshknn.tuning.calibrate import calibrate
 from tests.support import clustered, disk_use
 
 QUERIES = clustered(40, seed=1)
@@ -41,6 +45,38 @@ def test_a_missing_or_damaged_checkpoint_is_rebuilt(tmp_path, shop, folder, dama
     before, (checkpoint,) = answers(tmp_path), folder.glob("checkpoint-*")
     checkpoint.write_bytes(damage(checkpoint.read_bytes())) if damage else checkpoint.unlink()
     assert answers(tmp_path) == before
+    assert compacted or np.load(io.BytesIO(checkpoint.read_bytes()))["serials"].size == 3002  # and saved again
+
+
+def test_a_compaction_that_fills_the_disk_gives_the_room_back(tmp_path, shop, folder, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", Mock(side_effect=OSError(errno.ENOSPC, "No space left on device")))
+        assert shop.delete(range(2000)).count == 2000
+    assert [path.name for path in folder.glob("vectors-*")] == ["vectors-0"]
+    shop.delete(2000)
+    assert not (folder / "vectors-0").exists()
+    assert len(answers(tmp_path)[1]) == 999
+
+
+def test_a_compaction_during_a_fit_loses_nothing(tmp_path, shop, vectors, monkeypatch):
+    def calibrate_while_writing(view):
+        monkeypatch.undo()
+        shop.delete(range(2000))
+        shop.upsert("x", QUERIES[0])
+        return calibrate(view)
+
+    monkeypatch.setattr("lshknn.tuning.fit.calibrate", calibrate_while_writing)
+    assert shop.fit(cells=20).model.parameters["cells"] == 20
+    assert shop.search_batch([QUERIES[0], vectors[2500]], 1, candidates=5).ids.tolist() == [["x"], ["2500"]]
+
+
+def test_a_drop_that_was_cut_short_is_finished_on_opening(tmp_path, folder, monkeypatch):
+    with monkeypatch.context() as patch, lshknn.connect(tmp_path) as db:
+        patch.setattr(shutil, "rmtree", Mock())
+        db.drop("shop")
+    assert folder.exists()
+    lshknn.connect(tmp_path).close()
+    assert not folder.exists()
 
 
 def test_a_copy_of_the_folder_works_without_its_signal(tmp_path, shop, tmp_path_factory):

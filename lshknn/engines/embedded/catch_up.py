@@ -21,14 +21,16 @@ from lshknn.values import Settings
 _HASHER: TypeAdapter[AnyHasher] = TypeAdapter(AnyHasher)
 
 
-def catch_up(old: Snapshot | None, ledger: Ledger, folder: Path, settings: Settings) -> Snapshot:
+def catch_up(old: Snapshot | None, ledger: Ledger, folder: Path, settings: Settings, read_only: bool) -> Snapshot:
     state = ledger.state()
     if old and old.state == state:
         return old
+    checkpoint_was_lost = False
     try:
         calibration = old.calibration if old and old.state.tuned == state.tuned else _calibration(ledger)
         if not old or (old.state.epoch, old.state.generation) != (state.epoch, state.generation):
             old = _starting_point(ledger, state, folder, settings)
+            checkpoint_was_lost = old.state.rows == 0 and state.rows > checkpoint.WORTH_ROWS
     except ValidationError as error:
         raise Unavailable(f"the model in {folder} is damaged: {explain(error)}") from None
 
@@ -47,7 +49,10 @@ def catch_up(old: Snapshot | None, ledger: Ledger, folder: Path, settings: Setti
     new = replace(
         old, state=state, vectors=vectors, rows=rows, deaths=old.deaths + len(deaths), calibration=calibration
     )
-    return new.indexed(np.arange(old.state.rows, state.rows))
+    new = new.indexed(np.arange(old.state.rows, state.rows))
+    if checkpoint_was_lost and not read_only:
+        checkpoint.save(folder, new)
+    return new
 
 
 def _calibration(ledger: Ledger) -> Calibration | None:

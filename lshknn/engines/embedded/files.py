@@ -15,7 +15,9 @@ from lshknn.errors import Unavailable
 from lshknn.vectors import Floats
 
 HEADER_BYTES = 64  # a whole cache line, so that vectors start on one
-VERSION, DROPPED = 1, 2  # positions in Signal.words, after the format
+# The words of the signal, after the format: the newest version; whether the collection is being dropped; and how
+# many items had been written by the last checkpoint.
+VERSION, DROPPED, SAVED = 1, 2, 3
 
 
 def sync_folder(folder: Path) -> None:
@@ -36,9 +38,13 @@ class VectorFile:
         self._header = struct.pack("<16sII", b"lshknn vectors", FORMAT, dim).ljust(HEADER_BYTES, b"\0")
 
     def create(self, parts: Iterable[Floats]) -> None:
-        with self.path.open("wb") as file:
-            file.write(self._header)
-            self._write(file, parts)
+        try:
+            with self.path.open("wb") as file:
+                file.write(self._header)
+                self._write(file, parts)
+        except BaseException:
+            self.path.unlink(missing_ok=True)  # on a full disk, it would keep all the room there is
+            raise
         sync_folder(self.path.parent)
 
     def append(self, rows: int, vectors: Floats) -> None:
@@ -72,21 +78,17 @@ class VectorFile:
         return Unavailable(f"{self.path} is damaged: it should hold {rows} vectors of {self._dim} dimensions")
 
 
-class Signal:
-    """Shared memory that spares a search from asking SQLite whether anything changed.
+def map_signal(folder: Path, *, read_only: bool) -> memoryview:
+    """A few words of shared memory, which spare a search from asking SQLite whether anything changed.
 
     A writer announces its version before it commits. So a snapshot of the announced version is the newest there
     is, even if the writer dies half-way; any other value only means that the ledger must be asked.
     """
-
-    def __init__(self, folder: Path, *, read_only: bool) -> None:
-        path = folder / "signal"
-        if not read_only:
-            with path.open("ab") as file:
-                if file.tell() < 24:
-                    file.write(struct.pack("=3q", FORMAT, -1, 0)[file.tell() :])
-        with path.open("rb" if read_only else "r+b") as file, contextlib.suppress(ValueError):
-            access = mmap.ACCESS_READ if read_only else mmap.ACCESS_WRITE
-            self.words = memoryview(mmap.mmap(file.fileno(), 24, access=access)).cast("q")
-            return
-        raise Unavailable(f"{path} is damaged: open the store for writing once to mend it")
+    path, fresh = folder / "signal", struct.pack("=4q", FORMAT, -1, 0, 0)
+    if not read_only:
+        with path.open("ab") as file:
+            file.write(fresh[file.tell() :])
+    with path.open("rb" if read_only else "r+b") as file, contextlib.suppress(ValueError):
+        access = mmap.ACCESS_READ if read_only else mmap.ACCESS_WRITE
+        return memoryview(mmap.mmap(file.fileno(), len(fresh), access=access)).cast("q")
+    raise Unavailable(f"{path} is damaged: open the store for writing once to mend it")

@@ -18,7 +18,7 @@ from lshknn.engines.embedded.kernels.scan import Lists
 from lshknn.engines.embedded.kernels.votes import search_votes
 from lshknn.engines.embedded.postings import Postings, Words, aligned
 from lshknn.engines.protocol import WouldBlock
-from lshknn.hashing.base import Effort, Entries, Hasher, squares
+from lshknn.hashing.base import Effort, Entries, Hasher, TokenHasher, squares
 from lshknn.hashing.cells import Cells
 from lshknn.vectors import Floats
 
@@ -29,8 +29,10 @@ Searcher = Callable[[Floats, Skips, int], Results]
 
 
 class Index(Protocol):
-    hasher: Any
     checks_queries: bool  # its searchers may be given invalid queries, and leave those short of hits
+
+    @property
+    def hasher(self) -> Hasher: ...
 
     def no_postings(self) -> Postings: ...
 
@@ -44,7 +46,10 @@ class Index(Protocol):
 
 
 def index_for(hasher: Hasher) -> Index:
-    return SketchIndex(hasher) if isinstance(hasher, Cells) else TokenIndex(hasher)
+    if isinstance(hasher, TokenHasher):
+        return TokenIndex(hasher)
+    assert isinstance(hasher, Cells)
+    return SketchIndex(hasher)
 
 
 def _bfloat16(values: Floats) -> Words:
@@ -112,11 +117,11 @@ class SketchIndex:
 
 
 class TokenIndex:
-    """For any hasher with `query_tokens`. Possible tokens far outnumber items, so they are hashed into lists."""
+    """Possible tokens far outnumber items, so they are hashed into lists."""
 
     checks_queries = False
 
-    def __init__(self, hasher: Any) -> None:
+    def __init__(self, hasher: TokenHasher) -> None:
         self.hasher = hasher
 
     def no_postings(self) -> Postings:

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from lshknn.engines.embedded.sqlite import FORMAT
+from lshknn.engines.protocol import WouldBlock
 
 SCHEMA = f"""
 PRAGMA auto_vacuum = FULL;
@@ -27,6 +28,7 @@ CREATE TRIGGER deleted AFTER DELETE ON items BEGIN INSERT INTO deaths (serial) V
 COMMIT;
 """
 METADATA_AT_ONCE = 200
+HURRIED_BYTES = 1 << 19
 Blob = Literal["kept", "hasher", "calibration"]
 
 
@@ -35,7 +37,7 @@ class State(NamedTuple):
     written: int  # the next serial
     rows: int  # vectors in the file, dead ones included
     epoch: int  # the version that began the vector file
-    generation: int  # the version that set the hasher, or 0
+    generation: int  # names the hasher; 0 before the first fit
     tuned: int  # the version that set the calibration, or 0
 
 
@@ -48,9 +50,13 @@ class Record(NamedTuple):
 
 
 @functools.cache
-def metadata_query(count: int) -> str:
-    """Selects the metadata of so many serials as one row, which is faster than a row for each."""
-    return "SELECT " + ", ".join(["(SELECT metadata FROM items WHERE serial = ?)"] * count)
+def metadata_query(count: int, hurried: bool) -> str:
+    """Selects the metadata of so many serials as one row, which is faster than a row for each.
+
+    In a hurry, it gives 0 for metadata that is larger than its share, and SQLite does not read that.
+    """
+    value = f"CASE WHEN length(metadata) > {HURRIED_BYTES // count} THEN 0 ELSE metadata END" if hurried else "metadata"
+    return "SELECT " + ", ".join([f"(SELECT {value} FROM items WHERE serial = ?)"] * count)
 
 
 class Ledger:
@@ -98,13 +104,17 @@ class Ledger:
             (serial for (serial,) in self._db.execute("SELECT serial FROM items WHERE id = ?", (id,)).fetchall()), None
         )
 
-    def records(self, ids: Sequence[str]) -> dict[str, Record]:
-        found = (self._db.execute("SELECT * FROM items WHERE id = ?", (id,)).fetchall() for id in ids)
-        return {row[1]: Record(*row) for rows in found for row in rows}
+    def records(self, ids: Sequence[str]) -> list[Record]:
+        return [Record(*row) for id in ids for row in self._db.execute("SELECT * FROM items WHERE id = ?", (id,))]
 
-    def metadata(self, serials: Sequence[int]) -> list[bytes | None]:
-        parts = (serials[start : start + METADATA_AT_ONCE] for start in range(0, len(serials), METADATA_AT_ONCE))
-        return [text for part in parts for text in self._db.execute(metadata_query(len(part)), part).fetchall()[0]]
+    def metadata(self, serials: Sequence[int], hurried: bool) -> list[bytes | None]:
+        texts = []
+        for start in range(0, len(serials), METADATA_AT_ONCE):
+            part = serials[start : start + METADATA_AT_ONCE]
+            texts += self._db.execute(metadata_query(len(part), hurried), part).fetchall()[0]
+        if 0 in texts:
+            raise WouldBlock
+        return texts
 
     def page(self, after: str, limit: int) -> list[Record]:
         return [

@@ -39,7 +39,7 @@ class Snapshot:
     postings: Postings | None = None
     calibration: Calibration | None = None
     idle: dict[Ask, list[Searcher]] = field(default_factory=dict, init=False)  # kept for the next such search
-    _efforts: dict[tuple[int, float], Effort | None] = field(default_factory=dict, init=False)
+    _efforts: dict[tuple[int, float, int | None], Effort | None] = field(default_factory=dict, init=False)
 
     @functools.cached_property
     def status(self) -> Status:
@@ -68,16 +68,16 @@ class Snapshot:
         bare = replace(self, index=index, postings=index.no_postings(), calibration=None)
         return bare.indexed(np.flatnonzero(self.rows.alive()))
 
-    def effort(self, k: int, recall: float) -> Effort | None:
+    def effort(self, ask: Ask) -> Effort | None:
         """What meets the target, or None if only exact search is known to."""
-        try:
-            return self._efforts[k, recall]
-        except KeyError:
+        key = ask.k, ask.recall, ask.candidates
+        if key not in self._efforts:
             count, written, _, calibration = self.status
-            effort = calibration.effort(k, recall) if calibration and calibration.holds(count, written) else None
-            if len(self._efforts) < 1000:
-                self._efforts[k, recall] = effort
-            return effort
+            effort = calibration.effort(*key) if calibration and calibration.holds(count, written) else None
+            if len(self._efforts) > 1000:
+                return effort
+            self._efforts[key] = effort
+        return self._efforts[key]
 
     def nearest(self, queries: Floats, ask: Ask, effort: Effort | None, skips: Skips = NO_SKIPS) -> Results:
         """The k nearest live items of each query, or all there are, by hashing at the given effort, or exactly."""

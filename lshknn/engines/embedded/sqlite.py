@@ -8,17 +8,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from lshknn.engines.protocol import WouldBlock
 from lshknn.errors import Unavailable
 
 FORMAT = 1  # of the whole store; kept as each file's user_version
+STORAGE_ERRORS = sqlite3.Error, OSError
 
 
-@contextlib.contextmanager
-def storage_errors(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (sqlite3.Error, OSError) as error:
-        raise Unavailable(f"cannot use {path}: {error}") from error
+def unavailable(path: Path, error: Exception) -> Unavailable:
+    return Unavailable(f"cannot use {path}: {error}")
 
 
 class SqliteFile:
@@ -30,10 +28,10 @@ class SqliteFile:
         _open_files.add(self)
 
     @contextlib.contextmanager
-    def transaction(self, begin: str | None = "BEGIN") -> Iterator[sqlite3.Connection]:
+    def transaction(self, begin: str | None = "BEGIN", hurried: bool = False) -> Iterator[sqlite3.Connection]:
         """Commit on leaving, or roll back on an error. `BEGIN IMMEDIATE` waits to be the one writer."""
         try:
-            db = self._take()
+            db = self._take(hurried)
             try:
                 if begin:
                     db.execute(begin)
@@ -44,8 +42,17 @@ class SqliteFile:
                 self._idle.append(db)
                 if self._closed:
                     self.close_idle()
-        except (sqlite3.Error, OSError) as error:
-            raise Unavailable(f"cannot use {self.path.parent}: {error}") from error
+        except STORAGE_ERRORS as error:
+            raise unavailable(self.path.parent, error) from error
+
+    @contextlib.contextmanager
+    def impatient(self, begin: str | None) -> Iterator[sqlite3.Connection]:
+        """A transaction for work that is not worth waiting for."""
+        with (
+            contextlib.closing(SqliteFile(self.path, timeout=0.1, read_only=False)) as file,
+            file.transaction(begin) as db,
+        ):
+            yield db
 
     def row(self, query: str, parameters: Sequence[Any]) -> Sequence[Any] | None:
         """The one row of a query, in the fewest steps. None if that takes a new connection, or fails."""
@@ -71,10 +78,12 @@ class SqliteFile:
 
     __del__ = close
 
-    def _take(self) -> sqlite3.Connection:
+    def _take(self, hurried: bool) -> sqlite3.Connection:
         try:
             return self._idle.pop()
         except IndexError:
+            if hurried:  # connecting may wait for another process
+                raise WouldBlock from None
             db = sqlite3.connect(
                 self._uri, timeout=self._timeout, uri=True, isolation_level=None, check_same_thread=False
             )

@@ -2,18 +2,20 @@
 
 import contextlib
 import shutil
+import sqlite3
 import threading
 import uuid
 from pathlib import Path
 
 import numpy as np
 
-from lshknn.engines.embedded.files import DROPPED, Signal, sync_folder
+from lshknn.engines.embedded.files import DROPPED, map_signal, sync_folder
+from lshknn.engines.embedded.folder import Folder
 from lshknn.engines.embedded.kernels.results import id_text
 from lshknn.engines.embedded.ledger import State
 from lshknn.engines.embedded.rows import Rows
 from lshknn.engines.embedded.snapshot import Snapshot
-from lshknn.engines.embedded.sqlite import FORMAT, SqliteFile, storage_errors
+from lshknn.engines.embedded.sqlite import FORMAT, SqliteFile, unavailable
 from lshknn.engines.embedded.table import EmbeddedTable
 from lshknn.engines.protocol import Ask, WouldBlock
 from lshknn.errors import NotFound, Unavailable
@@ -21,27 +23,34 @@ from lshknn.hashing.base import Effort
 from lshknn.hashing.model import FAMILIES
 from lshknn.values import Settings
 
+CATALOGUE = "catalogue.sqlite"
+
 
 class EmbeddedEngine:
     def __init__(self, root: Path, *, timeout: float, read_only: bool) -> None:
         self._timeout, self._read_only = timeout, read_only
         self._tables: dict[str, EmbeddedTable] = {}
         self._opening = threading.Lock()
-        with storage_errors(root):
+        try:
             self._root = root.expanduser().resolve()
             if not read_only:
                 self._root.mkdir(parents=True, exist_ok=True)
-            elif not (self._root / "catalogue.sqlite").exists():
+            elif not (self._root / CATALOGUE).exists():
                 raise NotFound(f"there is no store in {self._root}")
-        self._catalogue = SqliteFile(self._root / "catalogue.sqlite", timeout=timeout, read_only=read_only, create=True)
+        except (OSError, RuntimeError) as error:
+            raise unavailable(root, error) from error
+        self._catalogue = SqliteFile(self._root / CATALOGUE, timeout=timeout, read_only=read_only, create=True)
         with self._catalogue.transaction() as db:
             is_new = not db.execute("PRAGMA user_version").fetchone()[0]
         if is_new:
             with self._catalogue.transaction("BEGIN IMMEDIATE") as db:
-                db.execute("CREATE TABLE IF NOT EXISTS collections (name TEXT PRIMARY KEY, folder TEXT, settings TEXT)")
+                # A dropped collection keeps its row, without a name, until its folder is gone.
+                db.execute("CREATE TABLE IF NOT EXISTS collections (name TEXT UNIQUE, folder TEXT, settings TEXT)")
                 db.execute(f"PRAGMA user_version = {FORMAT}")
                 with contextlib.suppress(PermissionError):
                     sync_folder(self._root.parent)
+        if not read_only:
+            self._finish_drops()
 
     def create(self, name: str, settings: Settings) -> bool:
         folder = f"{name}-{uuid.uuid4().hex[:12]}"
@@ -49,42 +58,46 @@ class EmbeddedEngine:
             entry = (name, folder, settings.model_dump_json())
             if not db.execute("INSERT OR IGNORE INTO collections VALUES (?, ?, ?)", entry).rowcount:
                 return False
-            EmbeddedTable.create(self._root / folder, settings)
+            Folder.create(self._root / folder, settings)
             sync_folder(self._root)
         return True
 
     def open(self, name: str, hurried: bool = False) -> EmbeddedTable:
         table = self._tables.get(name)
-        if table and not table.signal[DROPPED]:
+        if table and not table.folder.signal[DROPPED]:
             return table
         if hurried:
             raise WouldBlock
+        # While this transaction lasts, no drop can commit, and so none can remove the folder.
         with self._opening, self._catalogue.transaction() as db:
-            entry = db.execute("SELECT folder, settings FROM collections WHERE name = ?", (name,)).fetchone()
-            if (table := self._tables.get(name)) and (not entry or table.folder.name != entry[0]):
-                self._tables.pop(name).close()
-            if not entry:
-                raise NotFound(f"there is no collection named {name!r}")
+            if name not in (entries := self._entries(db)):
+                raise _no_collection(name)
             if name not in self._tables:
-                folder, settings = self._root / entry[0], Settings.model_validate_json(entry[1])
-                self._tables[name] = EmbeddedTable(folder, settings, timeout=self._timeout, read_only=self._read_only)
-            return self._tables[name]
+                path, settings = entries[name]
+                folder = Folder(
+                    path, Settings.model_validate_json(settings), timeout=self._timeout, read_only=self._read_only
+                )
+                self._tables[name] = EmbeddedTable(folder)
+            table = self._tables[name]
+        if table.folder.signal[DROPPED] and not self._read_only:  # a drop is under way, or one failed
+            with self._catalogue.transaction("BEGIN IMMEDIATE") as db:
+                query = "SELECT count(*) FROM collections WHERE name = ? AND folder = ?"
+                table.folder.signal[DROPPED] = not db.execute(query, (name, table.folder.path.name)).fetchone()[0]
+        return table
 
     def names(self) -> list[str]:
-        with self._catalogue.transaction() as db:
-            return [name for (name,) in db.execute("SELECT name FROM collections ORDER BY name")]
+        with self._opening, self._catalogue.transaction() as db:
+            return sorted(self._entries(db))
 
     def drop(self, name: str) -> None:
         with self._catalogue.transaction("BEGIN IMMEDIATE") as db:
-            entry = db.execute("SELECT folder FROM collections WHERE name = ?", (name,)).fetchone()
-            if not entry:
-                raise NotFound(f"there is no collection named {name!r}")
-            db.execute("DELETE FROM collections WHERE name = ?", (name,))
+            if not (entry := db.execute("SELECT folder FROM collections WHERE name = ?", (name,)).fetchone()):
+                raise _no_collection(name)
+            db.execute("UPDATE collections SET name = NULL WHERE name = ?", (name,))
             with contextlib.suppress(FileNotFoundError):
-                Signal(self._root / entry[0], read_only=False).words[DROPPED] = 1
-        with contextlib.suppress(NotFound):
-            self.open(name)  # lets go of the dropped table
-        shutil.rmtree(self._root / entry[0], ignore_errors=True)
+                map_signal(self._root / entry[0], read_only=False)[DROPPED] = 1
+        self.names()  # lets go of the dropped table
+        self._finish_drops()
 
     def warm_up(self) -> None:
         """Compile or load every kernel, then open every collection."""
@@ -92,8 +105,8 @@ class EmbeddedEngine:
         rows = Rows.empty().extended(np.arange(2), [b"a", b"b"])
         snapshot = Snapshot(State(0, 2, 2, 0, 0, 0), "l2", vectors, rows, 0)
         id_text.run(snapshot.items, snapshot.nearest(vectors, Ask(1), None)[1])
-        for family, parameters in FAMILIES.values():
-            snapshot.rehashed(family.fit(vectors, "l2", 2, parameters())).nearest(vectors, Ask(1), Effort(1.0, 1.0))
+        for family in FAMILIES.values():
+            snapshot.rehashed(family.fit(vectors, "l2", 2, family.takes())).nearest(vectors, Ask(1), Effort(1.0, 1.0))
         for name in self.names():
             with contextlib.suppress(NotFound, Unavailable):  # a damaged one reports that when it is used
                 self.open(name).view()
@@ -101,5 +114,27 @@ class EmbeddedEngine:
     def close(self) -> None:
         with self._opening:
             while self._tables:
-                self._tables.popitem()[1].close()
+                self._tables.popitem()[1].folder.close()
         self._catalogue.close()
+
+    def _entries(self, db: sqlite3.Connection) -> dict[str, tuple[Path, str]]:
+        """Each collection's folder and settings. Open tables that are no longer listed are closed."""
+        rows = db.execute("SELECT * FROM collections WHERE name NOT NULL")
+        entries = {name: (self._root / folder, settings) for name, folder, settings in rows}
+        for name, table in list(self._tables.items()):
+            if name not in entries or entries[name][0] != table.folder.path:
+                self._tables.pop(name).folder.close()
+        return entries
+
+    def _finish_drops(self) -> None:
+        with self._catalogue.transaction() as db:
+            folders = db.execute("SELECT folder FROM collections WHERE name IS NULL").fetchall()
+        for (folder,) in folders:
+            shutil.rmtree(path := self._root / folder, ignore_errors=True)
+            if not path.exists():
+                with self._catalogue.transaction("BEGIN IMMEDIATE") as db:
+                    db.execute("DELETE FROM collections WHERE folder = ?", (folder,))
+
+
+def _no_collection(name: str) -> NotFound:
+    return NotFound(f"there is no collection named {name!r}")

@@ -46,12 +46,9 @@ def _search(parts: Any, queries: Array, skips: Array, patience: int, distances: 
         for rank in range(2, cells + 2):
             following, score = take_cell(queue)
             _fetch(lists.centroids, following * width, width)
-            unspent -= i64(at(lists.sizes, cell)) * lines
-            if unspent < 0:
-                break
-            count = scan(items, lists, cell, following, probe, run, short, count, query, best)
+            count, unspent = scan(items, lists, cell, following, probe, run, short, count, unspent, query, best)
             gap = (score - nearest - routed.facts[i, BLUR]) * np.sqrt(np.sqrt(f32(rank)))
-            if score > limit(short) if is_dot else gap > reach * max(limit(short), 0):
+            if unspent < 0 or (score > limit(short) if is_dot else gap > reach * max(limit(short), 0)):
                 break
             cell = following
         count = prune(short, count)

@@ -51,6 +51,9 @@ class Kernel:
         self.run: Callable[..., Any] = self._compile_and_run
 
     def bound(self, *arguments: Any) -> Callable[..., Any]:
+        """This kernel with its first arguments fixed."""
+        if self.run == self._compile_and_run:
+            return lambda *rest: self.run(*arguments, *rest)
         return functools.partial(self.run, *arguments)
 
     def compile(self, *arguments: Any) -> None:

@@ -76,10 +76,14 @@ def scan(
     run: Run,
     short: Shortlist,
     count: int,
+    patience: int,
     query: Query,
     best: Best,
-) -> int:
-    """Add to the `count` candidates, and return their number. The start of cell `following` is fetched meanwhile."""
+) -> tuple[int, int]:
+    """Add to the `count` candidates. Return their number, and the patience left: negative if it did not suffice.
+
+    The start of cell `following` is fetched meanwhile.
+    """
     (point, tail, margin), blocks = probe, lists.blocks
     width, stride, weight = len(point), 16 * blocks.shape[1], f32(items.metric != DOT)
     lines = width * lists.bits >> 5
@@ -94,7 +98,8 @@ def scan(
 
     first, size = i64(at(lists.starts, cell)), i64(at(lists.sizes, cell))
     length, onward = (size + 15) >> 4, i64(at(lists.starts, following))
-    for begin in range(0, length, RUN):
+    patience -= length * stride
+    for begin in range(0, length if patience >= 0 else 0, RUN):
         found, most = 0, limit(short)
         for offset in range(begin, min(begin + RUN, length)):
             start = (first + offset) * stride
@@ -131,6 +136,9 @@ def scan(
             if count > len(short.rows) - 16:
                 count = prune(short, count)
                 if count > len(short.rows) // 2:  # too many are too close to call: settle them now
+                    patience -= count * len(query.vector)
+                    if patience < 0:
+                        return 0, patience
                     rerank(items, short.rows, count, query, best)
                     count = 0
-    return count
+    return count, patience

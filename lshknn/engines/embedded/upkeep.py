@@ -1,0 +1,71 @@
+"""What follows a write: compaction, a new checkpoint, and the removal of old files."""
+
+import contextlib
+import logging
+from dataclasses import replace
+
+import numpy as np
+
+from lshknn.engines.embedded import checkpoint
+from lshknn.engines.embedded.files import SAVED, VectorFile
+from lshknn.engines.embedded.folder import Folder
+from lshknn.engines.embedded.snapshot import Snapshot
+from lshknn.errors import Unavailable
+from lshknn.hashing.base import chunks
+
+log = logging.getLogger("lshknn")
+
+
+def tidy(folder: Folder, sweep: bool = False) -> None:
+    """The write has succeeded whatever happens here, and the next one tries again."""
+    try:
+        snapshot = folder.current()
+        if _worth_compacting(snapshot):
+            _sweep(folder)  # an attempt that crashed may hold the room that this one needs
+            _compact(folder)
+        # A fixed share of the rows, so that all checkpoints together cost a fixed multiple of the last.
+        elif snapshot.state.written - folder.signal[SAVED] > max(checkpoint.WORTH_ROWS, snapshot.state.rows // 10):
+            save_checkpoint(folder, snapshot)
+        elif not sweep:
+            return
+        _sweep(folder)
+    except Unavailable as error:
+        log.warning("upkeep after a write failed: %s", error)
+
+
+def save_checkpoint(folder: Folder, snapshot: Snapshot) -> None:
+    folder.signal[SAVED] = snapshot.state.written
+    checkpoint.save(folder.path, snapshot)
+
+
+def _worth_compacting(snapshot: Snapshot) -> bool:
+    return snapshot.deaths > max(256, snapshot.status.items // 2)
+
+
+def _compact(folder: Folder) -> None:
+    """Copy the live vectors to a new file, and switch to it in a commit. Readers keep the old one mapped."""
+    with folder.commit() as commit:
+        old = folder.advance(commit.ledger)
+        if not old or not _worth_compacting(old):
+            return
+        alive = old.rows.alive()
+        kept, rows, dim = np.flatnonzero(alive), old.rows.compacted(), folder.settings.dim
+        commit.state = state = commit.state._replace(rows=len(kept), epoch=commit.state.version)
+        VectorFile(folder.path, state.epoch, dim).create(old.vectors[kept[part]] for part in chunks(len(kept), dim))
+        commit.ledger.set_blob("kept", rows.serials.astype("<i8").tobytes())
+        commit.ledger.forget_deaths()
+        postings = old.postings and old.postings.renumbered(np.where(alive, np.cumsum(alive) - 1, -1))
+        save_checkpoint(folder, replace(old, state=state, rows=rows, deaths=0, postings=postings))
+    folder.current()
+
+
+def _sweep(folder: Folder) -> None:
+    """Remove the files that no new reader needs, a crashed writer's too, and empty SQLite's log."""
+    with folder.transaction("BEGIN IMMEDIATE") as ledger:
+        state, path = ledger.state(), folder.path
+        needed = {VectorFile(path, state.epoch, folder.settings.dim).path, checkpoint.path_of(path, state)}
+        for file in {*path.glob("vectors-*"), *path.glob("checkpoint-*")} - needed:
+            with contextlib.suppress(OSError):
+                file.unlink()
+    with folder.sqlite.impatient(begin=None) as db:
+        db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
