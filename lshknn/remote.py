@@ -21,6 +21,8 @@ _ERRORS = {
     413: InvalidInput,
     422: InvalidInput,
 }
+# The service may have closed an idle connection just now. A read is then sent again; a write is the caller's to repeat.
+_RETRIES = [urllib3.Retry(total=total, allowed_methods=None, respect_retry_after_header=False) for total in (1, 0)]
 
 
 class Remote(Backend):
@@ -53,10 +55,7 @@ class Remote(Backend):
                 self._prefix + route.path.format(name=name),
                 None if route.method in ("GET", "DELETE") else body,
                 self._headers,
-                # The service may have closed an idle connection just now. Only reads are safe to send twice.
-                retries=urllib3.Retry(
-                    total=int(not route.writes), allowed_methods=None, respect_retry_after_header=False
-                ),
+                retries=_RETRIES[route.writes],
                 redirect=False,
                 timeout=self._timeouts[route.slow],
             )

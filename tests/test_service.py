@@ -7,6 +7,7 @@ import os
 import socket
 import subprocess
 import threading
+from unittest.mock import AsyncMock
 from urllib.parse import quote, urlsplit
 
 import jsonschema
@@ -20,7 +21,7 @@ from lshknn import limits
 from lshknn.engines.embedded import snapshot
 from lshknn.local import Local
 from lshknn.operations.search import Search
-from lshknn_api import endpoint
+from lshknn_api.fast_lane import FastLane
 from tests.support import LSHKNN, clustered, running
 
 
@@ -204,26 +205,22 @@ def test_a_short_search_stays_on_the_event_loop_and_a_long_one_leaves_it(tmp_pat
     shop.upsert(range(5000), vectors)
     shop.fit()
     local = Local(tmp_path, timeout=5, read_only=False)
-    route = endpoint.Endpoint(local.engine, warm, [Search])
     monkeypatch.setattr(snapshot, "PATIENCE", 100_000)  # less than an exact search of this collection reads
 
-    async def in_thread(function, *arguments, limiter):
-        hops.append(function)
-        return function(*arguments)
+    async def ordinary_route(scope, receive, send):
+        hops.append(Search.parse(json.loads((await receive())["body"])).run(local.engine, "shop"))
 
-    def hopped(**body):
-        async def receive():
-            return {"type": "http.request", "body": json.dumps({"vector": vectors[0].tolist()} | body).encode()}
+    lane = FastLane(ordinary_route, local.engine, warm)
 
-        async def send(message):
-            assert message.get("status", 200) == 200
-
+    def hopped(**arguments):
+        body = json.dumps({"vector": vectors[0].tolist()} | arguments).encode()
+        scope = {"method": "POST", "path": "/collections/shop/search", "query_string": b""}
+        receive, send = AsyncMock(return_value={"type": "http.request", "body": body}), AsyncMock()
         hops.clear()
-        scope = {"method": "POST", "headers": [], "query_string": b"", "path_params": {"name": "shop"}}
-        asyncio.run(route(scope, receive, send))
+        asyncio.run(lane(scope | {"headers": [(b"content-length", b"%d" % len(body))]}, receive, send))
+        assert bool(hops) != send.called
         return bool(hops)
 
-    monkeypatch.setattr(endpoint, "run_sync", in_thread)
     assert hopped()  # the kernels may not be compiled yet
     warm.set()
     assert [hopped(), hopped(include=[]), hopped(vector=None, id=5)] == [False] * 3

@@ -18,6 +18,7 @@ from lshknn.local import Local
 from lshknn.operations import OPERATIONS
 from lshknn_api import schema
 from lshknn_api.endpoint import Endpoint
+from lshknn_api.fast_lane import FastLane
 from lshknn_api.guard import Guard
 from lshknn_api.items import ITEM_OPERATIONS
 from lshknn_api.problems import PROBLEM_TYPE, problem
@@ -48,9 +49,10 @@ def create_app(store: str | os.PathLike[str], api_key: str | None = None) -> ASG
     )
     operations = (*OPERATIONS, *ITEM_OPERATIONS)
     for path in dict.fromkeys(kind.route.path for kind in operations):
-        endpoint = Endpoint(engine, warm, (kind for kind in operations if kind.route.path == path))
-        route = Route(path.replace("{id}", "{id:any_text}"), endpoint, methods=list(endpoint.by_method))
-        app.router.routes.insert(0 if path.endswith("/search") else len(app.router.routes), route)
+        endpoint = Endpoint(engine, (kind for kind in operations if kind.route.path == path))
+        app.router.routes.append(
+            Route(path.replace("{id}", "{id:any_text}"), endpoint, methods=list(endpoint.by_method))
+        )
 
     @app.get("/health", operation_id="Health")
     async def health() -> dict[str, str]:
@@ -80,4 +82,4 @@ def create_app(store: str | os.PathLike[str], api_key: str | None = None) -> ASG
     document = app.openapi()
     schema.describe(document, operations)
     app.openapi = lambda: document  # type: ignore[method-assign]
-    return Guard(app, api_key)
+    return Guard(FastLane(app, engine, warm), api_key)

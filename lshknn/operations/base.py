@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, PlainValidator, TypeAdapter, ValidationError, WithJsonSchema
 
 from lshknn import limits
-from lshknn.engines.protocol import Engine, WouldBlock
+from lshknn.engines.protocol import Engine
 from lshknn.errors import InvalidInput, explain
 
 Reply = TypeVar("Reply")
@@ -43,10 +43,6 @@ class Operation(BaseModel, Generic[Reply]):
 
     def run(self, engine: Engine, name: str) -> Reply:
         raise NotImplementedError
-
-    def hurry(self, engine: Engine, name: str) -> Reply:
-        """Run only if that takes about a millisecond at most; else raise WouldBlock."""
-        raise WouldBlock
 
 
 @functools.cache

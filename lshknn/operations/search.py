@@ -43,8 +43,9 @@ class BatchReply(TypedDict):
 def _hits_to_json(hits: Hits) -> Any:
     rows: list[Any] = [{"id": id, "distance": distance} for id, distance in zip(hits.ids, hits.distances, strict=True)]
     for key, column in zip(("metadata", "vector"), hits.details, strict=True):
-        for row, value in zip(rows, () if column is None else column, strict=False):
-            row[key] = value
+        if column is not None:
+            for row, value in zip(rows, column, strict=True):
+                row[key] = value
     return {"hits": rows}
 
 
@@ -95,16 +96,14 @@ class Search(Searching[Hits]):
     id: Id | None = None
     include: tuple[Literal["metadata", "vector"], ...] = Field(("metadata",), description="What hits carry.")
 
-    def shortcut(self, engine: Engine, name: str) -> Shortcut | None:
+    def shortcut(self, engine: Engine, name: str, hurried: bool = False) -> Shortcut | None:
         """A faster way to repeat this search with other vectors, if there is one."""
-        table = engine.open(name)
-        ask = self._ask(table.settings, False)
+        table = engine.open(name, hurried)
+        ask = self._ask(table.settings, hurried)
         return None if self.vector is None or ask.vectors else table.shortcut(ask)
 
-    def hurry(self, engine: Engine, name: str) -> Hits:
-        return self.run(engine, name, hurried=True)
-
     def run(self, engine: Engine, name: str, hurried: bool = False) -> Hits:
+        """A hurried search takes about a millisecond at most, or else raises WouldBlock."""
         table = engine.open(name, hurried)
         settings = table.settings
         ask = self._ask(settings, hurried)
@@ -115,8 +114,6 @@ class Search(Searching[Hits]):
         if self.vector is None:
             if not (found := table.search_near(str(self.id), ask)):
                 raise NotFound(f"there is no item {self.id!r} in {name!r}")
-        elif not ask.vectors and (hits := table.shortcut(ask)(self.vector)) is not None:
-            return hits
         else:
             found = table.search(
                 vectors.check(self.vector[None], settings.dim, settings.metric, lambda _: "the vector"), ask

@@ -1,0 +1,73 @@
+"""Reading a request's JSON and sending a reply's, in plain ASGI."""
+
+import json
+import json.scanner
+import time
+from typing import Any
+
+from anyio.to_thread import run_sync
+from pydantic_core import from_json
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
+
+from lshknn import limits
+from lshknn.errors import InvalidInput
+from lshknn.operations.base import BASE64_PREFERENCE, Operation, reply_adapter
+from lshknn.operations.search import Searching
+
+_PREFER_BASE64 = (b"prefer", BASE64_PREFERENCE.encode())
+
+
+def declared_size(scope: Scope) -> int:
+    return int(dict(scope["headers"]).get(b"content-length", 0))
+
+
+async def read_body(scope: Scope, receive: Receive) -> bytes:
+    parts: list[bytes] = []
+    size, received = declared_size(scope), 0
+    while max(size, received) <= limits.BODY_BYTES:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        parts.append(message["body"])
+        received += len(parts[-1])
+        if not message.get("more_body") and received <= limits.BODY_BYTES:
+            return b"".join(parts) if received <= 1 << 23 else await run_sync(b"".join, parts)
+    raise HTTPException(413, f"the body is over {limits.BODY_BYTES:,} bytes: send it in batches")
+
+
+def parse(body: bytes) -> dict[str, Any]:
+    try:
+        arguments = from_json(body or b"{}") if len(body) <= 1 << 20 else _parse_in_pieces(body.decode())
+    except (ValueError, RecursionError) as error:
+        raise HTTPException(400, f"the body is not valid JSON: {error}") from None
+    if not isinstance(arguments, dict):
+        raise InvalidInput("the body must be a JSON object")
+    return arguments
+
+
+def _parse_in_pieces(text: str) -> Any:
+    """A compiled parser holds the interpreter lock to the end, which stops the event loop even from a thread.
+
+    So json's Python parser walks the outer object and its lists, and the compiled one reads each element.
+    """
+    decoder: Any = json.JSONDecoder()
+    read_element, read_array = decoder.scan_once, decoder.parse_array
+    decoder.parse_array = lambda position, _: read_array(position, read_element)
+    decoder.scan_once = json.scanner.py_make_scanner(decoder)  # type: ignore[attr-defined]
+    return decoder.decode(text)
+
+
+def to_reply(kind: type[Operation[Any]], result: Any, scope: Scope, start: float) -> bytes:
+    context = "base64" if _PREFER_BASE64 in scope["headers"] else None
+    reply = reply_adapter(kind).serializer.to_json(result, context=context)
+    if Searching in kind.__mro__:
+        return b'%b,"took_ms":%.3f}' % (reply[:-1], 1000 * (time.perf_counter() - start))
+    return reply
+
+
+async def send_reply(send: Send, reply: bytes) -> None:
+    headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(reply))]
+    await send({"type": "http.response.start", "status": 200, "headers": headers})
+    await send({"type": "http.response.body", "body": reply})

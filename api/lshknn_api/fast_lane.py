@@ -1,0 +1,62 @@
+"""Short searches, answered on the event loop and ahead of FastAPI, whose layers take longer than such a search.
+
+Whatever is not short, or not right, goes on to the ordinary route, which alone reports errors.
+"""
+
+import re
+import threading
+import time
+
+from pydantic_core import to_json
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from lshknn.engines.protocol import Engine, Shortcut, WouldBlock
+from lshknn.errors import Error
+from lshknn.operations.search import Search
+from lshknn.vectors import as_vector
+from lshknn_api.bodies import declared_size, parse, read_body, send_reply, to_reply
+
+SMALL_BODY = 1 << 17
+_PATH = re.compile(Search.route.path.format(name="([^/]+)"))
+
+
+class FastLane:
+    """It stays shut until `warm` is set, as until then even a short search may have to compile."""
+
+    def __init__(self, app: ASGIApp, engine: Engine, warm: threading.Event) -> None:
+        self._app, self._engine, self._warm = app, engine, warm
+        self._shortcuts: dict[tuple[str, bytes], Shortcut] = {}  # by collection, and all arguments but the vector
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path = scope.get("method") == "POST" and not scope["query_string"] and _PATH.fullmatch(scope["path"])
+        if not (path and 0 < declared_size(scope) <= SMALL_BODY and self._warm.is_set()):
+            await self._app(scope, receive, send)
+            return
+        try:
+            body = await read_body(scope, receive)
+            reply = self._search(path[1], body, scope)
+        except ClientDisconnect:
+            pass
+        except (WouldBlock, Error, HTTPException):
+
+            async def receive_again() -> Message:
+                return {"type": "http.request", "body": body}
+
+            await self._app(scope, receive_again, send)
+        else:
+            await send_reply(send, reply)
+
+    def _search(self, name: str, body: bytes, scope: Scope) -> bytes:
+        start, options = time.perf_counter(), parse(body)
+        vector = options.pop("vector", None)
+        shortcut = self._shortcuts.get(key := (name, to_json(options)))
+        if not shortcut or (hits := shortcut(as_vector(vector))) is None:
+            search = Search.parse({**options, "vector": vector})
+            hits = search.run(self._engine, name, hurried=True)
+            if shortcut := search.shortcut(self._engine, name, hurried=True):
+                if len(self._shortcuts) > 100:
+                    self._shortcuts.clear()
+                self._shortcuts[key] = shortcut
+        return to_reply(Search, hits, scope, start)
