@@ -6,6 +6,7 @@ import numpy as np
 
 from lshknn.engines.embedded.kernels import dots, simd
 from lshknn.engines.embedded.kernels.compiler import Kernel
+from lshknn.engines.embedded.kernels.scan import TWIN_CELLS
 from lshknn.engines.embedded.ledger import State
 from lshknn.engines.embedded.rows import Rows
 from lshknn.engines.embedded.snapshot import Snapshot
@@ -58,7 +59,8 @@ def cells_twin(hasher, vectors, query, k, reach, margin):
     leeway = 2 * margin * NOISE * scales * np.linalg.norm(offsets, axis=1)[cells]
     bounds = estimates - leeway - 2 * margin * hasher.tail_noise * tail * tails
     if weight and margin and hasher.drops_dimensions:
-        bounds = np.minimum(bounds, 8 * (kept - leeway))
+        near = np.isin(cells, np.argsort(scores)[:TWIN_CELLS])
+        bounds = np.where(near, np.minimum(bounds, 8 * (kept - leeway)), bounds)
     if not weight:
         scores -= 2 * reach * np.sqrt([(norms + tails**2)[cells == c].max(initial=0) for c in range(len(scores))])
     probed, limit = np.zeros(len(cells), bool), np.inf

@@ -43,11 +43,11 @@ def _search(parts: Any, queries: Array, skips: Array, patience: int, distances: 
         _fetch(lists.blocks, i64(at(lists.starts, cell)) * 16 * lines, AHEAD * 16 * lines)
         clear(short)
         count, unspent = 0, patience
-        for rank in range(2, cells + 2):
+        for rank in range(1, cells + 1):
             following, score = take_cell(queue)
             _fetch(lists.centroids, following * width, width)
-            count, unspent = scan(items, lists, cell, following, probe, run, short, count, unspent, query, best)
-            gap = (score - nearest - routed.facts[i, BLUR]) * np.sqrt(np.sqrt(f32(rank)))
+            count, unspent = scan(items, lists, cell, following, rank, probe, run, short, count, unspent, query, best)
+            gap = (score - nearest - routed.facts[i, BLUR]) * np.sqrt(np.sqrt(f32(rank + 1)))
             if unspent < 0 or (score > limit(short) if is_dot else gap > reach * max(limit(short), 0)):
                 break
             cell = following

@@ -30,6 +30,7 @@ from lshknn.engines.embedded.kernels.simd import (
 from lshknn.hashing.sketch import NOISE
 
 AHEAD = 3  # how many blocks in front of the scan memory is fetched
+TWIN_CELLS = 3  # near-duplicates of the query are looked for in so many of the nearest cells
 RUN = 32  # blocks are estimated in runs with no branch on the data, so that no wrong guess stalls the arithmetic
 
 
@@ -56,14 +57,14 @@ class Run(NamedTuple):
     """The blocks of a run that hold a possible candidate."""
 
     offsets: Array  # int64, RUN: where each starts in its list, in blocks
-    estimates: Array  # float32, RUN × 16
+    estimates: Array  # float32, 16: of the one in hand
     bounds: Array  # float32, RUN × 16
     query: Array  # int8, width: q − weight × centroid, quantised
 
 
 @allocating
 def new_run(width: int) -> Run:
-    return Run(np.empty(RUN, np.int64), np.empty(16 * RUN, f32), np.empty(16 * RUN, f32), np.empty(width, np.int8))
+    return Run(np.empty(RUN, np.int64), np.empty(16, f32), np.empty(16 * RUN, f32), np.empty(width, np.int8))
 
 
 @inline
@@ -72,6 +73,7 @@ def scan(
     lists: Lists,
     cell: int,
     following: int,
+    rank: int,
     probe: Probe,
     run: Run,
     short: Shortlist,
@@ -92,9 +94,12 @@ def scan(
     base = levels.square * weight
     for j in range(0 if weight else width):
         base -= f32(2) * point[j] * lists.centroids[cell, j]
-    middle, step = levels.sum * f32(((1 << lists.bits) - 1) / 2), f32(2) * levels.step
-    leeway = f32(2 * NOISE) * margin * np.sqrt(levels.square)
-    tail_cross, tail_leeway = f32(2 * lists.tail_cosine) * tail, f32(2 * lists.tail_noise) * margin * tail
+    # A bound is an estimate less `margin` deviations: leeway × its scale, and tail_leeway × its dropped length.
+    leeway, tail_leeway = f32(2 * NOISE) * margin * np.sqrt(levels.square), f32(2 * lists.tail_noise) * margin * tail
+    step, has_tails = f32(2) * levels.step, stride > 16 * (2 + lines)
+    shift = leeway - step * levels.sum * f32(((1 << lists.bits) - 1) / 2)
+    tail_square, tail_factor = weight * tail * tail * f32(has_tails), f32(2 * lists.tail_cosine) * tail + tail_leeway
+    base, twins = base + tail_square, has_tails and rank <= TWIN_CELLS and weight * margin > 0
 
     first, size = i64(at(lists.starts, cell)), i64(at(lists.sizes, cell))
     length, onward = (size + 15) >> 4, i64(at(lists.starts, following))
@@ -104,35 +109,39 @@ def scan(
         for offset in range(begin, min(begin + RUN, length)):
             start = (first + offset) * stride
             ahead = ((first if offset + AHEAD < length else onward - length) + offset + AHEAD) * stride
+            prefetch(blocks, ahead)
             prefetch(blocks, ahead + 16)
             if lists.bits == 2:
                 dots = dots2(blocks, start + 32, ahead + 32, lines, run.query)
             else:
                 dots = dots4(blocks, start + 32, ahead + 32, lines, run.query)
             factors = load(blocks, start + 16)
-            estimates = base + upper(factors) * weight - (floats(dots) - middle) * (lower(factors) * step)
-            bounds = estimates - lower(factors) * leeway
-            if stride > 16 * (2 + lines):
+            bounds = (base + upper(factors) * weight) - (floats(dots) * step + shift) * lower(factors)
+            if has_tails:
                 prefetch(blocks, ahead + stride - 16)
                 tails = upper(load(blocks, start + stride - 16))
-                dropped, kept = weight * tail * tail - tails * tail_cross, bounds - tails * tails
-                estimates, bounds = estimates + dropped, bounds + dropped - tails * tail_leeway
-                if weight * margin:  # a near-duplicate agrees in what was dropped too, far better than neighbours do
-                    bounds = minimum(bounds, kept * 8)
-            prefetch(blocks, ahead)
-            put(run.offsets, found, offset)
-            store(run.estimates, 16 * found, estimates)
+                bounds = bounds - tails * tail_factor
             store(run.bounds, 16 * found, bounds)
-            found += at_most(bounds, most) != 0
+            put(run.offsets, found, offset)
+            found += twins or at_most(bounds, most) != 0
 
         for i in range(found):
-            offset = at(run.offsets, i)
-            mask = at_most(load(run.bounds, 16 * i), limit(short)) & ((1 << min(size - 16 * offset, 16)) - 1)
+            offset, bounds = at(run.offsets, i), load(run.bounds, 16 * i)
+            start = (first + offset) * stride
+            estimates = bounds + lower(load(blocks, start + 16)) * leeway
+            if has_tails:
+                tails = upper(load(blocks, start + stride - 16))
+                estimates = estimates + tails * tail_leeway
+                if twins:  # a near-duplicate agrees in what was dropped too, far better than neighbours do
+                    bounds = minimum(bounds, (bounds - tail_square + tails * (tail_factor - tails)) * 8)
+                    store(run.bounds, 16 * i, bounds)
+            store(run.estimates, 0, estimates)
+            mask = at_most(bounds, limit(short)) & ((1 << min(size - 16 * offset, 16)) - 1)
             while mask:
                 lane, mask = lowest_bit(mask), mask & (mask - 1)
-                row = i64(at(blocks, (first + offset) * stride + lane))
+                row = i64(at(blocks, start + lane))
                 if is_live(items, row) and row != query.skip:
-                    count = admit(short, count, row, at(run.estimates, 16 * i + lane), at(run.bounds, 16 * i + lane))
+                    count = admit(short, count, row, at(run.estimates, lane), at(run.bounds, 16 * i + lane))
             if count > len(short.rows) - 16:
                 count = prune(short, count)
                 if count > len(short.rows) // 2:  # too many are too close to call: settle them now
