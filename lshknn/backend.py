@@ -1,9 +1,10 @@
 """Where a connection's operations run: on an engine in this process, or in a service."""
 
 from abc import ABC, abstractmethod
+from typing import NoReturn
 
 from lshknn.engines.protocol import Shortcut
-from lshknn.errors import Unauthorized, Unavailable
+from lshknn.errors import InvalidInput, Unauthorized, Unavailable
 from lshknn.operations.base import Operation, Reply
 from lshknn.operations.search import Search
 
@@ -21,6 +22,9 @@ class Backend(ABC):
 
     def shortcut(self, name: str, search: Search) -> Shortcut | None:
         return None
+
+    def __reduce__(self) -> NoReturn:
+        raise InvalidInput("a connection cannot be pickled: call lshknn.connect in the other process")
 
     def close(self) -> None:
         self._closed = True

@@ -37,11 +37,14 @@ class Unavailable(Error):
     """The store or the service cannot be reached, read or written."""
 
 
+_CAUSES = {"extra_forbidden": "unknown field", "tuple_type": "expected a list"}
+
+
 def explain(error: ValidationError) -> InvalidInput:
     """Name each field at fault and what was expected of it, without echoing the input."""
     faults = []
     for fault in error.errors(include_url=False, include_input=False)[:5]:
         field = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in fault["loc"]).lstrip(".")
-        cause = "unknown field" if fault["type"] == "extra_forbidden" else fault["msg"].removeprefix("Value error, ")
+        cause = _CAUSES.get(fault["type"]) or fault["msg"].removeprefix("Value error, ")
         faults.append(f"{field}: {cause}" if field else cause)
     return InvalidInput("; ".join(faults))

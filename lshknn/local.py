@@ -14,12 +14,9 @@ from lshknn.operations.search import Search
 def _open_engine(store: str | os.PathLike[str], timeout: float, read_only: bool) -> Engine:
     if not isinstance(store, str | os.PathLike) or not str(store) or "\0" in str(store):
         raise InvalidInput("a store is the path of a folder, or the http(s):// URL of an lshknn service")
-    if isinstance(store, str) and (scheme := re.match(r"([\w+.-]+)://", store)):
-        raise InvalidInput(f"no engine opens {scheme[1]}:// URLs")
-    if isinstance(store, str) and re.fullmatch(r"[\w.-]+:\d+/?", store):
-        raise InvalidInput(
-            f"{store!r} looks like an address: write http://{store} for a service, or ./{store} for a folder"
-        )
+    # A mistyped address must not quietly become a new, empty folder.
+    if isinstance(store, str) and re.match(r"\s*([\w+.-]{2,}:/|[\w.-]+:\d+/?\s*$)", store):
+        raise InvalidInput("the store looks like an address: that of a service starts with http:// or https://")
     from lshknn.engines.embedded.store import EmbeddedEngine  # numba is slow to import, and only this engine needs it
 
     return EmbeddedEngine(Path(store), timeout=timeout, read_only=read_only)

@@ -47,7 +47,7 @@ def _plain(value: Any, path: tuple[str, ...]) -> Any:
     if isinstance(value, np.generic | np.ndarray) and value.dtype.kind in "biufU" and value.dtype != np.longdouble:
         return _plain(value.tolist(), path)
     found = {float: f"{value}" if kind is float else "", int: "too large a number"}.get(kind) or f"a {kind.__name__}"
-    raise InvalidInput(f"{'.'.join(path)!r} is {found}, which JSON cannot hold")
+    raise InvalidInput(f"{'.'.join(path)!r} is {found}, which JSON cannot hold: use None, a number or a string")
 
 
 def merged(target: Any, patch: Any) -> Any:

@@ -3,7 +3,8 @@
 import array
 import base64
 import binascii
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, ValuesView
+from numbers import Number
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -24,19 +25,25 @@ def to_base64(values: NDArray[Any]) -> str:
     return base64.b64encode(values.astype("<f4", copy=False).tobytes()).decode()
 
 
+def _array(value: Any) -> NDArray[Any]:
+    if isinstance(value, np.ma.MaskedArray) and np.ma.getmaskarray(value).any():
+        raise InvalidInput("some values are masked")
+    try:
+        # array.array is faster than numpy here, and takes neither text nor None for a number.
+        return np.asarray(array.array("d", value) if isinstance(value, list | tuple) else value)
+    except OverflowError:
+        raise InvalidInput("a number is too large for float32") from None
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InvalidInput(f"expected a flat list of numbers ({error})") from None
+
+
 def _floats(value: Any) -> Floats:
     if isinstance(value, str):
         try:
             return np.frombuffer(binascii.a2b_base64(value, strict_mode=True), "<f4")
         except ValueError:
-            raise InvalidInput("a vector given as text must be base64 of little-endian float32") from None
-    try:
-        # array.array is faster than numpy here, and takes neither text nor None for a number.
-        numbers = np.asarray(array.array("d", value) if isinstance(value, list | tuple) else value)
-    except OverflowError:
-        raise InvalidInput("a number is too large for float32") from None
-    except (ValueError, TypeError):
-        raise InvalidInput("expected a flat list of numbers") from None
+            raise InvalidInput(f"{value!r:.40} is no vector: as text, one is base64 of little-endian float32") from None
+    numbers = _array(value)
     if numbers.dtype == object and numbers.ndim == 1:
         return _floats(numbers.tolist())
     if numbers.dtype.kind not in "fiub":
@@ -56,13 +63,17 @@ def as_vector(value: Any) -> Floats:
 
 def as_matrix(value: Any, name: Callable[[int], str] = "vector {}".format) -> Floats:
     """One row a vector. `name` says which row is at fault."""
-    if getattr(value, "dtype", None) == np.dtype(object):  # such as a data frame's column of arrays
-        value = np.atleast_1d(value).tolist()
+    if isinstance(value, Iterator | ValuesView):
+        value = list(value)
+    elif hasattr(value, "__array__") and (table := _array(value)).ndim and table.dtype == object:
+        value = table.tolist()  # such as a data frame's column of arrays
     if not isinstance(value, list | tuple):
         matrix = _floats(value)
         if matrix.ndim != 2 and matrix.shape != (0,):
             raise InvalidInput(f"expected a list of vectors, not an array of shape {matrix.shape}")
         return matrix if matrix.ndim == 2 else matrix.reshape(0, 0)
+    if value and isinstance(value[0], Number):
+        raise InvalidInput("expected a list of vectors, not a list of numbers")
     rows = []
     for i, row in enumerate(value):
         try:
@@ -70,7 +81,9 @@ def as_matrix(value: Any, name: Callable[[int], str] = "vector {}".format) -> Fl
         except InvalidInput as error:
             raise InvalidInput(f"{name(i)}: {error}") from None
         if len(rows[i]) != len(rows[0]):
-            raise InvalidInput(f"{name(i)} has {len(rows[i])} dimensions, but {name(0)} has {len(rows[0])}")
+            raise InvalidInput(
+                f"lengths differ: {name(0)} has {len(rows[0])} dimensions, and {name(i)} has {len(rows[i])} dimensions"
+            )
     return np.array(rows) if rows else np.empty((0, 0), np.float32)
 
 

@@ -122,7 +122,8 @@ def test_one_item_is_addressed_by_its_percent_encoded_id(call, id):
         ("/items", {"items": [{"id": "b", "vector": [1]}]}, 422, "item 'b' has 1 dimensions, but the collection has 2"),
         ("/items", {"items": [], "ids": []}, 422, "either"),
         ("/items", {"items": [3]}, 422, "items[0]: expected an object"),
-        ("/items", {}, 422, "ids: Field required"),
+        ("/items", {"id": "a", "vector": [1, 2]}, 422, "give `items`"),
+        ("/items", {"items": [{"id": None, "vector": [1, 2]}]}, 422, "items[0].id: an id is"),
         ("/items", {"items": [{"\ud800": "x" * 2_000_000}]}, 422, "unknown field"),
         ("/search", {"\ud800": "x" * 2_000_000}, 422, "nicode"),
         ("/delete", {}, 422, "ids: Field required"),
@@ -191,7 +192,7 @@ def test_serve_names_what_stops_it_from_starting(tmp_path, service):
     for flags, cause in [
         (["--host", "0.0.0.0"], "set --api-key"),
         (["--port", str(urlsplit(service).port)], "in use"),
-        (["--port", "0", "--store", "file"], "cannot use file"),
+        (["--port", "0", "--store", "file"], "file is a file"),
     ]:
         result = subprocess.run([LSHKNN, "serve", *flags], capture_output=True, text=True, cwd=tmp_path, timeout=120)
         assert (result.returncode, result.stderr.count("\n")) == (1, 1)

@@ -75,9 +75,9 @@ def create_app(store: str | os.PathLike[str], api_key: str | None = None) -> ASG
 
     @app.exception_handler(HTTPException)
     async def on_http_error(request: Request, error: HTTPException) -> Response:
-        no_route = f"there is no route {request.method} {request.scope['path']}: /docs lists them"
-        detail = no_route if error.status_code in (404, 405) else error.detail
-        return problem(error.status_code, detail, dict(error.headers or {}))
+        path, headers = request.scope["path"], dict(error.headers or {})
+        details = {404: f"there is no route {path}: /docs lists them", 405: f"{path} takes {headers.get('Allow')}"}
+        return problem(error.status_code, details.get(error.status_code, error.detail), headers)
 
     document = app.openapi()
     schema.describe(document, operations)

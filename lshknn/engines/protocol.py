@@ -65,8 +65,8 @@ class View(Protocol):
     @property
     def status(self) -> Status: ...
 
-    def sample(self, size: int) -> Sample:
-        """Up to `size` items, at random."""
+    def sample(self, size: int, since: int = 0) -> Sample:
+        """Up to `size` items, at random, of those stored once `since` had been written."""
 
     def trial(self, items: Sample, k: int, effort: Effort | None) -> NDArray[np.float64]:
         """The distances that `search_near` gives for each of the items, at the given effort, or exactly."""

@@ -27,8 +27,10 @@ class _StoredArray(Document):
 
     def load(self) -> Floats:
         array = as_vector(self.data)
-        if array.size != math.prod(self.shape) or not (np.abs(array) <= limits.NORM).all():
-            raise InvalidInput(f"expected {' × '.join(map(str, self.shape))} finite numbers")
+        if array.size != math.prod(self.shape):
+            raise InvalidInput(f"expected {' × '.join(map(str, self.shape))} numbers, not {array.size}")
+        if not (np.abs(array) <= limits.NORM).all():
+            raise InvalidInput(f"it holds NaN, or a number beyond {limits.NORM:g}")
         return array.reshape(self.shape)
 
 

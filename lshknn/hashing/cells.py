@@ -45,7 +45,7 @@ class Cells(Hasher):
     centroids: Array = Field(description="cells × width.")
     bits: Bits
     spill: float = Field(ge=0, le=1, description="The share of the sample that went to a second cell.")
-    spill_loss: float = Field(ge=0, description="An item gets a second cell whose loss is below this.")
+    spill_loss: float = Field(ge=0, le=1e30, description="An item gets a second cell whose loss is below this.")
     tail_cosine: float = Field(ge=-1, le=1, description="The mean cosine between what two neighbours have dropped.")
     tail_noise: float = Field(ge=0, le=1, description="That cosine's standard deviation.")
     rerank_share: float = Field(gt=0, lt=1, description="The rerank's expected part of the time of scan and rerank.")

@@ -4,8 +4,9 @@ import functools
 import operator
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
+from lshknn.errors import InvalidInput
 from lshknn.hashing.base import Document, Hasher
 from lshknn.hashing.calibration import Calibration
 from lshknn.hashing.cells import Cells
@@ -25,3 +26,10 @@ class Model(Document):
     format: Literal[1] = Field(description="The version of this document's format.")
     hasher: AnyHasher
     calibration: Calibration | None = None
+
+    @field_validator("format", mode="before")
+    @classmethod
+    def _is_known(cls, value: object) -> object:
+        if isinstance(value, int) and value > 1:
+            raise InvalidInput(f"this lshknn reads format 1, not {value}: upgrade it")
+        return value

@@ -35,6 +35,8 @@ class Operation(BaseModel, Generic[Reply]):
 
     @classmethod
     def parse(cls, arguments: Any) -> Self:
+        if not isinstance(arguments, Mapping):
+            raise InvalidInput(f"expected a dictionary, not {type(arguments).__name__}")
         try:
             operation: Self = cls.__pydantic_validator__.validate_python(arguments)
         except ValidationError as error:
@@ -82,6 +84,8 @@ def is_bare(ids: Any) -> bool:
 
 def as_ids(value: Any) -> list[str]:
     """A bare id is one id."""
+    if getattr(value, "ndim", 1) > 1:  # iterating over a data frame would give its column names
+        raise InvalidInput(f"expected one column of ids, not a table of shape {value.shape}")
     ids = []
     for i, entry in enumerate([value] if is_bare(value) else value.tolist() if hasattr(value, "tolist") else value):
         try:

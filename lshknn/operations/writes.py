@@ -10,8 +10,8 @@ from lshknn import vectors
 from lshknn.engines.protocol import Engine
 from lshknn.errors import InvalidInput
 from lshknn.metadata import Metadata
-from lshknn.operations.base import ID_SCHEMA, Ids, Operation, Route, is_bare
-from lshknn.tuning.fit import keep_calibrated
+from lshknn.operations.base import ID_SCHEMA, Ids, Operation, Route, as_id, is_bare
+from lshknn.tuning.watch import keep_calibrated
 from lshknn.values import Written
 from lshknn.vectors import MATRIX_JSON, VECTOR_SCHEMA, Floats
 
@@ -41,6 +41,8 @@ def _object_column(value: Any, info: ValidationInfo) -> list[Metadata]:
     ids = _ids(info)
     if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
         raise InvalidInput("expected a list, with an object for each id")
+    if getattr(value, "ndim", 1) != 1:
+        raise InvalidInput('expected a list, with an object for each id: of a data frame, pass .to_dict("records")')
     entries = list(value)
     _one_each(len(entries), ids)
     return [{} if entry is None else meta.checked(entry, id) for id, entry in zip(ids, entries, strict=True)]
@@ -81,6 +83,8 @@ class ColumnWrite(Write, json_schema_extra=_or_item_by_item):
             return body
         names = [column for column, _ in cls.columns.values()]
         if "items" not in body:
+            if "ids" not in body:
+                raise InvalidInput(f"give `items`, a list of objects, or the lists {', '.join(names)}")
             if isinstance(body.get("ids"), set | frozenset):
                 raise InvalidInput("ids: a set has no order, so it cannot be matched with the other lists")
             if "ids" in body and is_bare(body["ids"]):  # a bare id may come with bare values
@@ -96,6 +100,10 @@ class ColumnWrite(Write, json_schema_extra=_or_item_by_item):
             if not required <= item.keys() <= cls.columns.keys():
                 field = min(item.keys() - cls.columns.keys() or required - item.keys())
                 raise InvalidInput(f"items[{i}]: {'unknown' if field in item else 'missing'} field {field!r:.60}")
+            try:
+                as_id(item["id"])
+            except InvalidInput as error:
+                raise InvalidInput(f"items[{i}].id: {error}") from None
         columns = {column: [item.get(field) for item in items] for field, (column, _) in cls.columns.items()}
         return {key: value for key, value in body.items() if key != "items"} | columns
 
@@ -129,7 +137,7 @@ class Upsert(ColumnWrite):
             ids, matrix, metadata = [ids[i] for i in last], matrix[last], metadata and [metadata[i] for i in last]
         if ids:
             table.upsert(ids, matrix, metadata)
-            keep_calibrated(table)
+            keep_calibrated(table, len(ids))
         return Written(len(ids), [])
 
 
@@ -157,5 +165,5 @@ class Delete(Write):
     def run(self, engine: Engine, name: str) -> Written:
         table, ids = engine.open(name), list(dict.fromkeys(self.ids))
         missing = table.delete(ids) if ids else []
-        keep_calibrated(table)
+        keep_calibrated(table, len(ids) - len(missing))
         return Written(len(ids) - len(missing), missing)

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lshknn.engines.protocol import Sample, View
-from lshknn.hashing.base import held_out
+from lshknn.hashing.base import Effort, held_out
 from lshknn.hashing.calibration import Calibration, Ladder, Rung
 
 # By k. One hit says less about a query's recall than many do.
@@ -28,6 +28,11 @@ def calibrate(view: View) -> Calibration:
     return Calibration(count=max(count, 1), written=written, ladders=ladders)
 
 
+def recalls(view: View, queries: Sample, effort: Effort, truth: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The recall of each query. Distance decides, so that of several equally near items any will do."""
+    return np.asarray((view.trial(queries, truth.shape[1], effort) <= truth[:, -1:]).mean(axis=1))
+
+
 def _climb(view: View, queries: Sample, truth: NDArray[np.float64]) -> Ladder:
     """Raise the effort step by step, each time in the way that has lately bought the most recall for its cost."""
     (count, _, hasher, _), k = view.status, truth.shape[1]
@@ -37,12 +42,11 @@ def _climb(view: View, queries: Sample, truth: NDArray[np.float64]) -> Ladder:
     while recall < TOP and (steps := hasher.next_efforts(effort, recall, k, count)):
         way = max(steps, key=lambda name: gains.get(name, 1) / steps[name].cost)
         effort = steps[way].effort
-        # Distance decides, so that of several equally near items any will do.
-        recalls = (view.trial(queries, k, effort) <= truth[:, -1:]).mean(axis=1)
-        gain, recall = max(float(recalls.mean()) - recall, 0), float(recalls.mean())
+        found = recalls(view, queries, effort, truth)
+        gain, recall = max(float(found.mean()) - recall, 0), float(found.mean())
         gains[way] = 0.7 * gain + 0.3 * gains.get(way, 1e-3)  # smoothed, so that one barren step shuts no way out
         # Even a sample with no miss at all leaves room for some: hence the last term.
-        bound = recall - STANDARD_ERRORS * float(recalls.std()) / len(recalls) ** 0.5 - 1 / (len(recalls) * k**0.5)
+        bound = recall - STANDARD_ERRORS * float(found.std()) / len(found) ** 0.5 - 1 / (len(found) * k**0.5)
         if not rungs or bound > rungs[-1].recall:
             rungs.append(Rung(recall=bound, reach=effort.reach, margin=effort.margin))
     return Ladder(k=k, rungs=rungs)

@@ -48,6 +48,18 @@ def test_a_fit_from_a_sample_meets_the_target_as_items_arrive_and_go(create):
     assert shop.info().model.calibrated
 
 
+@pytest.mark.parametrize(
+    ("metric", "count", "scale", "shift"), [("dot", 200, 1, 3), ("dot", 1500, 1, 50), ("l2", 1500, 0.2, 0)]
+)
+def test_the_target_holds_after_items_of_a_new_kind_arrive(create, metric, count, scale, shift):
+    rng = np.random.default_rng(0)
+    old, new = rng.normal(size=(2, 4000, 24)), rng.normal(size=(2, count, 24)) * scale + shift
+    shop = create(old[0], metric, "cells")
+    shop.upsert(range(4000, 4000 + count), new[0])
+    vectors, queries = np.vstack([old[0], new[0]]), np.vstack([old[1], new[1]])[::5]
+    assert recall_of(shop.search_batch(queries).ids, vectors, queries, metric) >= 0.97
+
+
 def test_an_item_unlike_any_in_the_fit_finds_itself(create):
     vectors = np.pad(clustered(2000, 48), ((0, 0), (0, 48)))
     shop = create(vectors, family="cells", width=32)
@@ -83,7 +95,7 @@ def test_a_wrong_model_document_is_refused(create):
         ({**good, "format": 2}, "format"),
         ({**good, "hasher": {**hasher, "dim": 25}}, "must be dim"),
         ({**good, "hasher": {**hasher, "metric": "dot"}}, "the model is for 24 dimensions under dot"),
-        ({**good, "hasher": {**hasher, "centroids": {**hasher["centroids"], "shape": [3, 3]}}}, "3 × 3 finite numbers"),
+        ({**good, "hasher": {**hasher, "centroids": {**hasher["centroids"], "shape": [3, 3]}}}, "3 × 3 numbers"),
         ({**good, "hasher": {**hasher, "projection": {"shape": [], "data": "AAAAAA=="}}}, "shape"),
     ]:
         with pytest.raises(lshknn.InvalidInput, match=cause):

@@ -36,6 +36,9 @@ def test_the_next_search_of_another_connection_sees_a_write(store, create, famil
         (["a", 1.0], [[5, 5], [1, 2]], None, "not float"),
         (["a", True], [[5, 5], [1, 2]], None, "not bool"),
         (["a", None], [[5, 5], [1, 2]], None, "not NoneType"),
+        (np.array([["a"], ["b"]]), [[5, 5], [1, 2]], None, "one column of ids"),
+        (["a", "b"], [5, 5], None, "a list of vectors, not a list of numbers"),
+        (["a", "b"], np.ma.masked_equal([[5, 5], [1, 2]], 2), None, "masked"),
         ({"a", "b"}, [[5, 5], [1, 2]], None, "a set has no order"),
     ],
 )
@@ -46,6 +49,13 @@ def test_a_batch_with_one_bad_item_is_refused_whole(create, ids, vectors, metada
     with pytest.raises(lshknn.InvalidInput, match=cause):
         shop.upsert(ids, vectors, metadata)
     assert list(shop.scan()) == before
+
+
+def test_columns_may_be_any_iterable(create):
+    shop, by_id = create(), {"a": [1, 2], "b": [3, 4]}
+    shop.upsert(by_id.keys(), by_id.values(), ({"n": n} for n in range(2)))
+    shop.upsert(np.array(["c"]), np.array([[5, 6]], object))
+    assert [(item.vector[1], item.metadata) for item in shop.scan()] == [(2, {"n": 0}), (4, {"n": 1}), (6, {})]
 
 
 def test_the_integer_7_is_the_id_7(create):

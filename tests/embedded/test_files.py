@@ -152,7 +152,10 @@ def test_a_writer_that_holds_the_lock_too_long_gives_a_clear_error(tmp_path, fol
 def test_what_is_no_store_is_refused(tmp_path):
     (tmp_path / "file").touch()
     for store, options, error in [
-        (tmp_path / "file", {}, lshknn.Unavailable),
+        (tmp_path / "file", {}, lshknn.InvalidInput),
+        (tmp_path / "file/below", {}, lshknn.Unavailable),
+        (" http://localhost", {}, lshknn.InvalidInput),
+        ("http:/localhost", {}, lshknn.InvalidInput),
         (tmp_path / "absent", {"read_only": True}, lshknn.NotFound),
         ("redis://host", {}, lshknn.InvalidInput),
         ("localhost:8000", {}, lshknn.InvalidInput),

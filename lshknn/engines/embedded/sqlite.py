@@ -16,7 +16,8 @@ STORAGE_ERRORS = sqlite3.Error, OSError
 
 
 def unavailable(path: Path, error: Exception) -> Unavailable:
-    return Unavailable(f"cannot use {path}: {error}")
+    hint = " (readers too need write permission, for SQLite's shared memory)" if "readonly" in str(error) else ""
+    return Unavailable(f"cannot use {path}: {error}{hint}")
 
 
 class SqliteFile:

@@ -18,7 +18,7 @@ from lshknn.engines.embedded.snapshot import Snapshot
 from lshknn.engines.embedded.sqlite import FORMAT, SqliteFile, unavailable
 from lshknn.engines.embedded.table import EmbeddedTable
 from lshknn.engines.protocol import Ask, WouldBlock
-from lshknn.errors import NotFound, Unavailable
+from lshknn.errors import InvalidInput, NotFound, Unavailable
 from lshknn.hashing.base import Effort
 from lshknn.hashing.model import FAMILIES
 from lshknn.values import Settings
@@ -33,6 +33,8 @@ class EmbeddedEngine:
         self._opening = threading.Lock()
         try:
             self._root = root.expanduser().resolve()
+            if self._root.is_file():
+                raise InvalidInput(f"{root} is a file, and a store is a folder")
             if not read_only:
                 self._root.mkdir(parents=True, exist_ok=True)
             elif not (self._root / CATALOGUE).exists():

@@ -24,8 +24,10 @@ class EmbeddedView:
     def status(self) -> Status:
         return self.snapshot.status
 
-    def sample(self, size: int) -> Sample:
-        rows = np.random.default_rng(0).permutation(np.flatnonzero(self.snapshot.rows.alive()))[:size]
+    def sample(self, size: int, since: int = 0) -> Sample:
+        first = self.snapshot.rows.find([since])[0]
+        live = first + np.flatnonzero(self.snapshot.rows.alive()[first:])
+        rows = np.random.default_rng(self.status.written).choice(live, min(size, len(live)), replace=False)
         return Sample(rows.astype(np.int32), self.snapshot.vectors[rows])
 
     def trial(self, items: Sample, k: int, effort: Effort | None) -> NDArray[np.float64]:

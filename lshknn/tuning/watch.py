@@ -1,0 +1,58 @@
+"""Keep a calibration true as its collection changes: check it often and cheaply, and measure again when needed."""
+
+import logging
+import threading
+import weakref
+
+from lshknn.engines.protocol import Sample, Table, View
+from lshknn.errors import Error
+from lshknn.hashing.base import Effort, held_out
+from lshknn.hashing.calibration import Calibration
+from lshknn.tuning.calibrate import calibrate, recalls
+
+RECALIBRATE_AT = 0.5  # turnover; as each calibration costs in proportion to the size, all cost thrice the last
+CHECK_EVERY = 0.03  # share of the items
+CHECK_QUERIES, CHECK_K, CHECK_RECALL = 48, 10, 0.97
+
+log = logging.getLogger("lshknn")
+_busy: weakref.WeakKeyDictionary[Table, threading.Lock] = weakref.WeakKeyDictionary()
+
+
+def keep_calibrated(table: Table, changed: int) -> None:
+    """After a write of so many items, which has succeeded whatever happens here. One thread does the work."""
+    lock = _busy.setdefault(table, threading.Lock())
+    if not lock.acquire(blocking=False):
+        return
+    try:
+        view = table.view()
+        count, written, _, calibration = view.status
+        if not count or not calibration:
+            return
+        moved = written - calibration.written + max(0, calibration.count - count)
+        check_is_due = moved % max(16, int(CHECK_EVERY * calibration.count)) < changed
+        if calibration.turnover(count, written) >= RECALIBRATE_AT or (check_is_due and _has_slipped(view, calibration)):
+            view.publish(calibrate(view))
+    except Error as error:
+        log.warning("recalibration failed: %s", error)
+    finally:
+        lock.release()
+
+
+def _has_slipped(view: View, calibration: Calibration) -> bool:
+    """Items of a new kind can be hard to find, or make the old ones so. Try some of each as queries."""
+    count, written, _, _ = view.status
+    if not (effort := calibration.effort(CHECK_K, CHECK_RECALL)) or count <= CHECK_K:
+        return False
+    new_share = min(1, (written - calibration.written) / count)
+    if new_share * _shortfall(view, view.sample(CHECK_QUERIES, since=calibration.written), effort) > 0.002:
+        return True
+    any_items = view.sample(4 * CHECK_QUERIES)
+    return _shortfall(view, any_items.part(held_out(any_items.vectors)), effort) > 0
+
+
+def _shortfall(view: View, queries: Sample, effort: Effort) -> float:
+    """By how much recall is below what the effort should give, beyond doubt."""
+    if not len(queries.keys):
+        return 0.0
+    found = recalls(view, queries, effort, view.trial(queries, CHECK_K, None))
+    return CHECK_RECALL - float(found.mean() + 2 * found.std() / len(found) ** 0.5)
