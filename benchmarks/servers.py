@@ -151,10 +151,16 @@ def pgvector(data, cache):
 SERVERS = {"lshknn": lshknn_bare, "lshknn, Python client": lshknn_client, "pgvector": pgvector, "Chroma": chroma}
 
 
+def warmed(search, queries):
+    """A server that has just started may still be loading its index."""
+    search(queries[0])
+    return lambda: list(map(search, queries))
+
+
 def compare(data, cache):
     curves = {}
     for name, server in SERVERS.items():
         with contextlib.closing(server(data, cache)) as searches:
-            points = sweep((lambda search=search: list(map(search, data.queries)) for search in searches), data)
+            points = sweep((warmed(search, data.queries) for search in searches), data)
         curves[name] = [(point.recall, len(data.queries) / point.seconds) for point in points]
     return curves

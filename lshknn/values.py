@@ -92,10 +92,19 @@ class Hit:
 class Hits(Sequence[Hit]):
     """The hits of one search, nearest first. `ids` and `distances` give those columns without making a Hit of each."""
 
-    __slots__ = ("details", "distances", "ids")
+    __slots__ = ("_distances", "details", "ids")
 
-    def __init__(self, ids: list[str], distances: list[float], metadata: Any = None, vectors: Any = None) -> None:
-        self.ids, self.distances, self.details = ids, distances, (metadata, vectors)
+    def __init__(
+        self, ids: list[str], distances: list[float] | NDArray[np.float64], metadata: Any = None, vectors: Any = None
+    ) -> None:
+        self.ids, self._distances, self.details = ids, distances, (metadata, vectors)
+
+    @property
+    def distances(self) -> list[float]:
+        """An engine's array of one row becomes a list only if it is read."""
+        given = self._distances
+        self._distances = listed = given if isinstance(given, list) else given.ravel().tolist()
+        return listed
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -118,7 +118,7 @@ class Search(Searching[Hits]):
             found = table.search(
                 vectors.check(self.vector[None], settings.dim, settings.metric, lambda _: "the vector"), ask
             )
-        return Hits(found.ids, found.distances.tolist()[0], found.metadata, found.vectors)
+        return Hits(found.ids, found.distances, found.metadata, found.vectors)
 
     def _ask(self, settings: Settings, hurried: bool) -> Ask:
         by_id, include = self.id is not None, self.include

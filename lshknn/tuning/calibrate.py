@@ -10,7 +10,7 @@ from lshknn.hashing.calibration import Calibration, Ladder, Rung
 # By k. One hit says less about a query's recall than many do.
 QUERIES = {1: 2000, 3: 1000, 10: 1000, 30: 400, 100: 250, 300: 100, 1000: 50}
 FEWEST_QUERIES = 50
-STANDARD_ERRORS = 2  # how far below the measured recall a rung is placed
+STANDARD_ERRORS = 3  # how far below the measured recall a rung is placed
 TOP = 0.998  # so few queries cannot vouch for more; higher targets get exact search
 
 

@@ -37,10 +37,10 @@ def shortcut(folder: Folder, ask: Ask) -> Shortcut:
         if not (ids := split_ids(text)):
             return None
         if not ask.metadata:
-            return Hits(ids, distances.tolist()[0])
+            return Hits(ids, distances)
         texts = folder.sqlite.row(metadata_query(ask.k, ask.hurried), snapshot.rows.serials.take(rows).tolist()[0])
         if not texts or 0 in texts or snapshot.state.version != signal[VERSION]:
             return None  # too large, or a write may have come between the two reads
-        return Hits(ids, distances.tolist()[0], meta.loads(texts))
+        return Hits(ids, distances, meta.loads(texts))
 
     return search

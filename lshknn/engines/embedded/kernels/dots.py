@@ -87,6 +87,8 @@ def dots7(blocks: Array, start: int, lines: int, query: Array) -> Lanes:
     """Codes of 7 bits, one a byte: two lines × 2 products × 127 × 63 is just below 2^15."""
     dots = splat(0)
     for line in range(0, lines, 2):
+        prefetch(blocks, start + 16 * (line + 16))
+        prefetch(blocks, start + 16 * (line + 17))
         partial = dot4(splat(0), load(blocks, start + 16 * line), word_at(query, 4 * line))
         dots = dots + widen(dot4(partial, load(blocks, start + 16 * line + 16), word_at(query, 4 * line + 4)))
     return dots

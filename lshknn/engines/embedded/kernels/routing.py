@@ -19,6 +19,7 @@ from lshknn.engines.embedded.kernels.simd import (
     load,
     lowest_bit,
     minimum,
+    prefetch,
     rounded,
     smallest,
     splat,
@@ -112,6 +113,8 @@ def _project(router: Router, routed: Routed, count: int) -> None:
             even = odd = splat(0)
             for j in range(0, dim, 4):
                 start = column * dim + 16 * j
+                prefetch(router.projection, start + 512)  # a lone query finds the matrix in the L3 cache at best
+                prefetch(router.projection, start + 544)
                 even = even + dot2(load(router.projection, start), word_at(routed.shorts, i * dim + j))
                 odd = odd + dot2(load(router.projection, start + 32), word_at(routed.shorts, i * dim + j + 2))
             store(routed.points, i * width + column, floats(even + odd) * (routed.facts[i, LENGTH] / f32(UNIT**2)))
