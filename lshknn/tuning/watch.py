@@ -1,6 +1,7 @@
 """Keep a calibration true as its collection changes: check it often and cheaply, and measure again when needed."""
 
 import logging
+import math
 import threading
 import weakref
 
@@ -12,7 +13,8 @@ from lshknn.tuning.calibrate import calibrate, recalls
 
 RECALIBRATE_AT = 0.5  # turnover; as each calibration costs in proportion to the size, all cost thrice the last
 CHECK_EVERY = 0.03  # share of the items
-CHECK_QUERIES, CHECK_K, CHECK_RECALL = 48, 10, 0.97
+CHECK_QUERIES, CHECK_K, CHECK_RECALL = 64, 10, 0.97
+SOUND_SPREAD = 0.1  # about the most that recall varies between queries while all is well
 
 log = logging.getLogger("lshknn")
 _busy: weakref.WeakKeyDictionary[Table, threading.Lock] = weakref.WeakKeyDictionary()
@@ -55,4 +57,6 @@ def _shortfall(view: View, queries: Sample, effort: Effort) -> float:
     if not len(queries.keys):
         return 0.0
     found = recalls(view, queries, effort, view.trial(queries, CHECK_K, None))
-    return CHECK_RECALL - float(found.mean() + 2 * found.std() / len(found) ** 0.5)
+    # A slip widens the spread, and must not hide behind the doubt that it causes itself.
+    doubt = 2 * min(float(found.std()), SOUND_SPREAD) / math.sqrt(len(found))
+    return CHECK_RECALL - float(found.mean()) - doubt
