@@ -2,7 +2,7 @@
 
 from lshknn.collection import Collection
 from lshknn.database import Database, connect
-from lshknn.errors import Conflict, Error, InvalidInput, NotFound, Unauthorized, Unavailable
+from lshknn.errors import Conflict, Error, InvalidInput, NotFound, PartialWrite, Unauthorized, Unavailable
 from lshknn.values import Hit, Hits, Info, Item, ModelInfo, Neighbors, Written
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "ModelInfo",
     "Neighbors",
     "NotFound",
+    "PartialWrite",
     "Unauthorized",
     "Unavailable",
     "Written",

@@ -12,7 +12,7 @@ from lshknn.errors import InvalidInput
 from lshknn.hashing.model import Family
 from lshknn.operations.collections import Describe, Fit, GetModel, SetModel
 from lshknn.operations.reads import Count, Get, Scan
-from lshknn.operations.search import Search, SearchBatch
+from lshknn.operations.search import EsQuery, Search, SearchBatch
 from lshknn.operations.writes import Delete, Update, Upsert
 from lshknn.values import Hits, Info, Item, Neighbors, Written
 from lshknn.vectors import as_vector
@@ -124,3 +124,20 @@ class Collection:
         """The ids and distances of the k items nearest to each vector. By default it uses all cores."""
         effort = {"recall": recall, "exact": exact, "candidates": candidates}
         return self._run(self.name, SearchBatch.parse({"vectors": vectors, "k": k, "threads": threads, **effort}))
+
+    def es_query(
+        self,
+        vector: ArrayLike,
+        k: int = 10,
+        *,
+        recall: float | None = None,
+        exact: bool = False,
+        candidates: int | None = None,
+    ) -> dict[str, Any]:
+        """In a cluster: the body of this search, to add your own clauses to and send to `info().index` at once.
+
+        body = shop.es_query(vector, k=10)
+        body["query"]["bool"]["filter"].append({"term": {"metadata.brand": "acme"}})
+        """
+        effort = {"recall": recall, "exact": exact, "candidates": candidates}
+        return self._run(self.name, EsQuery.parse({"vector": vector, "k": k, **effort}))

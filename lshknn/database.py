@@ -2,39 +2,48 @@
 
 import math
 import os
-from collections.abc import Iterator
-from typing import Self
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
 
 from lshknn.backend import Backend
 from lshknn.collection import Collection
 from lshknn.errors import InvalidInput
-from lshknn.local import Local
+from lshknn.local import TIMEOUT, Local, Store
 from lshknn.operations.base import check_name
 from lshknn.operations.collections import Create, Describe, Drop, ListCollections
 from lshknn.remote import Remote
 from lshknn.vectors import Metric
 
-TIMEOUT = 60.0
-
 
 def connect(
-    store: str | os.PathLike[str], *, api_key: str | None = None, timeout: float = TIMEOUT, read_only: bool = False
+    store: Store,
+    *,
+    api_key: str | None = None,
+    ca: str | os.PathLike[str] | None = None,
+    prefix: str | None = None,
+    timeout: float = TIMEOUT,
+    read_only: bool = False,
 ) -> "Database":
-    """Open a folder, which is made if need be, or the `http(s)://` URL of a running service.
+    """Open a folder, which is made if need be, a cluster, or a running service.
 
-    `timeout` is how many seconds to wait for the service, or for another writer of the folder.
+        lshknn.connect("./data")
+        lshknn.connect("elasticsearch+https://user:password@one:9200,two:9200", ca="http_ca.crt")
+        lshknn.connect(Elasticsearch(cloud_id=..., api_key=...))
+        lshknn.connect("http://host:8000", api_key=...)
 
-        with lshknn.connect("./data") as db:
-            shop = db.create("shop", dim=384)
+    `ca` is a file of certificates to trust instead of the system's. `prefix` starts the names of a cluster's indices.
+    `timeout` is how many seconds to wait for an answer, or for another writer of the folder.
     """
     if not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
         raise InvalidInput("timeout must be a positive number of seconds")
-    timeout = min(timeout, 1e6)  # SQLite counts milliseconds in 32 bits
+    if not isinstance(api_key, str | None):
+        raise InvalidInput("api_key must be a string: of an Elasticsearch key, its `encoded` form")
+    timeout, ca = min(timeout, 1e6), None if ca is None else str(ca)  # SQLite counts milliseconds in 32 bits
     if isinstance(store, str) and store.lower().startswith(("http://", "https://")):
-        return Database(Remote(store, api_key=api_key, timeout=timeout, read_only=read_only))
-    if api_key is not None:
-        raise InvalidInput("api_key is for a service, whose URL starts with http:// or https://")
-    return Database(Local(store, timeout=timeout, read_only=read_only))
+        if prefix is not None:
+            raise InvalidInput("prefix is for a cluster, whose URL starts with elasticsearch+ or opensearch+")
+        return Database(Remote(store, api_key=api_key, ca=ca, timeout=timeout, read_only=read_only))
+    return Database(Local(store, timeout=timeout, read_only=read_only, api_key=api_key, ca=ca, prefix=prefix))
 
 
 class Database:
@@ -44,12 +53,23 @@ class Database:
         self._backend, self._run = backend, backend.run
 
     def create(
-        self, name: str, dim: int, metric: Metric = "cosine", recall: float = 0.98, exist_ok: bool = False
+        self,
+        name: str,
+        dim: int,
+        metric: Metric = "cosine",
+        recall: float = 0.98,
+        exist_ok: bool = False,
+        *,
+        shards: int = 1,
+        replicas: int | None = None,
+        mapping: Mapping[str, Any] | None = None,
     ) -> Collection:
-        """Make a collection. With `exist_ok`, one of this name and the same settings will do."""
-        self._run(
-            check_name(name), Create.parse({"dim": dim, "metric": metric, "recall": recall, "exist_ok": exist_ok})
-        )
+        """Make a collection. With `exist_ok`, one of this name and the same settings will do.
+
+        The last three take effect in a cluster. `mapping` names metadata fields for it to index natively too.
+        """
+        settings = {"dim": dim, "metric": metric, "recall": recall, "shards": shards, "replicas": replicas}
+        self._run(check_name(name), Create.parse({**settings, "mapping": mapping, "exist_ok": exist_ok}))
         return Collection(name, self._backend)
 
     def __getitem__(self, name: str) -> Collection:

@@ -1,5 +1,7 @@
 """Every error that lshknn raises. `status` is the HTTP status that stands for it."""
 
+from collections.abc import Sequence
+
 from pydantic import ValidationError
 
 
@@ -35,6 +37,14 @@ class Unauthorized(Error):
 
 class Unavailable(Error):
     """The store or the service cannot be reached, read or written."""
+
+
+class PartialWrite(Unavailable):
+    """A cluster did not confirm the items `ids`. It wrote the others of the call."""
+
+    def __init__(self, message: str, ids: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.ids = list(ids)
 
 
 _CAUSES = {"extra_forbidden": "unknown field", "tuple_type": "expected a list"}

@@ -1,7 +1,7 @@
 """An item's metadata: any JSON object. Checked at the door, stored as JSON text, changed by merge patches."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -61,6 +61,30 @@ def merged(target: Any, patch: Any) -> Any:
         else:
             result[key] = merged(result.get(key), value)
     return result
+
+
+def patched(
+    texts: Mapping[str, bytes | None], ids: Sequence[str], patches: Sequence[Metadata]
+) -> dict[str, bytes | None]:
+    """The stored metadata of some items, by id, after those of the patches that are for them, in order."""
+    metadata = dict(zip(texts, loads(list(texts.values())), strict=True))
+    for id, patch in zip(ids, patches, strict=True):
+        if id in metadata:
+            metadata[id] = merged(metadata[id], patch)
+    return {id: dumps(checked(entry, id)) for id, entry in metadata.items()}
+
+
+def at(value: Any, path: str) -> Iterator[Any]:
+    """The values at a dotted path, which may lead through lists."""
+    if isinstance(value, list):
+        for member in value:
+            yield from at(member, path)
+    elif isinstance(value, dict):
+        for key, member in value.items():
+            if key == path:
+                yield member
+            elif path.startswith(f"{key}."):
+                yield from at(member, path[len(key) + 1 :])
 
 
 def dumps(metadata: Metadata | None) -> bytes | None:

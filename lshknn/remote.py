@@ -9,7 +9,7 @@ from pydantic_core import from_json
 
 from lshknn import limits
 from lshknn.backend import Backend
-from lshknn.errors import Conflict, InvalidInput, NotFound, Unauthorized, Unavailable
+from lshknn.errors import Conflict, InvalidInput, NotFound, PartialWrite, Unauthorized, Unavailable
 from lshknn.operations.base import BASE64_PREFERENCE, Operation, Reply, reply_adapter
 
 _ERRORS = {
@@ -26,11 +26,12 @@ _RETRIES = [urllib3.Retry(total=total, allowed_methods=None, respect_retry_after
 
 
 class Remote(Backend):
-    def __init__(self, url: str, *, api_key: str | None, timeout: float, read_only: bool) -> None:
+    def __init__(self, url: str, *, api_key: str | None, ca: str | None, timeout: float, read_only: bool) -> None:
         super().__init__(read_only)
         try:
             parts = urllib3.util.parse_url(url)
-            self._connect = functools.partial(urllib3.connection_from_url, url, maxsize=32)
+            trust = {"ca_certs": ca} if ca and parts.scheme == "https" else {}
+            self._connect = functools.partial(urllib3.connection_from_url, url, maxsize=32, **trust)
             self._pool, self._process = self._connect(), os.getpid()
         except urllib3.exceptions.HTTPError:
             raise InvalidInput("the service's URL is malformed") from None  # it may hold a key, so it is not shown
@@ -65,11 +66,15 @@ class Remote(Backend):
             if response.status == 200:
                 reply: Reply = reply_adapter(type(operation)).validate_json(response.data)
                 return reply
-            detail = str(from_json(response.data)["detail"])
+            problem = from_json(response.data)
+            detail = str(problem["detail"])
         except (ValueError, KeyError, TypeError):
             raise Unavailable(
-                f"{self._address} answered with status {response.status}, and not as lshknn does"
+                f"{self._address} answered with status {response.status}, and not as lshknn does."
+                " The URL of a cluster starts with elasticsearch+ or opensearch+"
             ) from None
+        if problem.get("ids"):
+            raise PartialWrite(detail, problem["ids"])
         raise _ERRORS.get(response.status, Unavailable)(detail)
 
     def close(self) -> None:

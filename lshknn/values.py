@@ -1,8 +1,9 @@
 """What calls return."""
 
+import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple, overload
 
 import numpy as np
@@ -10,8 +11,20 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
 from lshknn import limits
+from lshknn.mapping import Mapping
 from lshknn.metadata import Metadata
 from lshknn.vectors import Metric, Vector
+
+_1970 = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def now() -> int:
+    """In microseconds since 1970, as the engines store times."""
+    return time.time_ns() // 1000
+
+
+def moment(microseconds: int) -> datetime:
+    return _1970 + timedelta(microseconds=microseconds)
 
 
 class Settings(BaseModel):
@@ -24,6 +37,11 @@ class Settings(BaseModel):
     recall: float = Field(
         0.98, gt=0, le=1, description="The share of the true nearest that a search finds, on average."
     )
+    shards: int = Field(1, ge=1, le=1024, description="In a cluster: the parts that the items are split into.")
+    replicas: int | None = Field(
+        None, ge=0, le=64, description="In a cluster: further copies of each shard. By default one, given two nodes."
+    )
+    mapping: Mapping | None = Field(None, description="In a cluster: metadata fields to index natively too.")
 
 
 @dataclass(frozen=True)
@@ -45,6 +63,10 @@ class Info:
     recall: float
     count: int
     model: ModelInfo | None
+    shards: int = 1
+    replicas: int | None = None
+    mapping: dict[str, Any] | None = None
+    index: str | None = field(default=None, compare=False)  # in a cluster, the alias of the items' index
 
 
 @dataclass(frozen=True)

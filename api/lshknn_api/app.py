@@ -1,7 +1,6 @@
 """The application: a route for each operation, health checks, and the OpenAPI schema."""
 
 import contextlib
-import os
 import threading
 from collections.abc import AsyncIterator
 from importlib.metadata import version
@@ -12,9 +11,8 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
-from lshknn.database import TIMEOUT
-from lshknn.errors import Error, Unavailable
-from lshknn.local import Local
+from lshknn.errors import Error, PartialWrite, Unavailable
+from lshknn.local import Local, Store
 from lshknn.operations import OPERATIONS
 from lshknn_api import schema
 from lshknn_api.endpoint import Endpoint
@@ -24,9 +22,10 @@ from lshknn_api.items import ITEM_OPERATIONS
 from lshknn_api.problems import PROBLEM_TYPE, problem
 
 
-def create_app(store: str | os.PathLike[str], api_key: str | None = None) -> ASGIApp:
+def create_app(store: Store, api_key: str | None = None) -> ASGIApp:
     """The ASGI application that serves a store. Without a key, it answers only to loopback names."""
-    engine, warm = Local(store, timeout=TIMEOUT, read_only=False).engine, threading.Event()
+    local, warm = Local(store), threading.Event()
+    engine = local.engine
 
     def warm_up() -> None:
         with contextlib.suppress(Error):  # /ready reports a store that cannot be read
@@ -37,7 +36,7 @@ def create_app(store: str | os.PathLike[str], api_key: str | None = None) -> ASG
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         threading.Thread(target=warm_up, daemon=True).start()
         yield
-        engine.close()
+        local.close()
 
     app = FastAPI(
         title="lshknn",
@@ -71,7 +70,7 @@ def create_app(store: str | os.PathLike[str], api_key: str | None = None) -> ASG
 
     @app.exception_handler(Error)
     async def on_error(_: Request, error: Error) -> Response:
-        return problem(error.status, str(error))
+        return problem(error.status, str(error), ids=error.ids if isinstance(error, PartialWrite) else None)
 
     @app.exception_handler(HTTPException)
     async def on_http_error(request: Request, error: HTTPException) -> Response:

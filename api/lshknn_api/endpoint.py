@@ -37,4 +37,4 @@ class Endpoint:
         if "id" in path and arguments.setdefault("id", path["id"]) != path["id"]:
             raise InvalidInput("id: the body names another item than the path does")
         name = check_name(path["name"]) if "name" in path else ""
-        return to_reply(kind, kind.parse(arguments).run(self._engine, name), scope, start)
+        return to_reply(kind, kind.parse(arguments).perform(self._engine, name), scope, start)

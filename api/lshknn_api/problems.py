@@ -2,7 +2,7 @@
 
 from http import HTTPStatus
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from starlette.responses import Response
 
 PROBLEM_TYPE = "application/problem+json"
@@ -15,9 +15,10 @@ class Problem(BaseModel):
     title: str
     status: int
     detail: str
+    ids: list[str] | None = Field(None, description="Of a write to a cluster: the items that it did not confirm.")
 
 
-def problem(status: int, detail: str, headers: dict[str, str] | None = None) -> Response:
+def problem(status: int, detail: str, headers: dict[str, str] | None = None, ids: list[str] | None = None) -> Response:
     detail = detail[:2000].encode(errors="backslashreplace").decode()
-    document = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail)
-    return Response(document.model_dump_json(), status, headers, PROBLEM_TYPE)
+    document = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail, ids=ids)
+    return Response(document.model_dump_json(exclude_none=True), status, headers, PROBLEM_TYPE)

@@ -1,6 +1,7 @@
 """The `lshknn` command. Every flag is also a variable: --api-key is LSHKNN_API_KEY."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -24,7 +25,7 @@ def _option(flag: str, **settings: Any) -> Callable[[Command], Command]:
 
 
 _api_key = _option("--api-key", help="The key that callers must send.")
-_store = _option("--store", default="lshknn-data", help="The folder that holds the collections.")
+_store = _option("--store", default="lshknn-data", help="A folder, or the elasticsearch+https:// URL of a cluster.")
 _port = _option("--port", type=click.IntRange(0, 65535), default=8000, help="0 takes any free port.")
 
 
@@ -40,10 +41,13 @@ def main() -> None:
 @_port
 @_option("--workers", type=click.IntRange(1), default=1, help="How many processes answer.")
 @_api_key
-def serve(store: str, host: str, port: int, workers: int, api_key: str | None) -> None:
+@_option("--api-key-file", type=click.Path(path_type=Path), help="Holds the key. It is made if it does not exist.")
+def serve(store: str, host: str, port: int, workers: int, api_key: str | None, api_key_file: Path | None) -> None:
     """Serve a store over HTTP."""
     from lshknn.cli import serving
 
+    if api_key_file and not api_key:
+        api_key = serving.key_from(api_key_file)
     serving.run(serving.listen(host, port, api_key), store, workers, api_key)
 
 
@@ -56,7 +60,7 @@ def demo(store: str, port: int, api_key: str | None) -> None:
     from lshknn.cli import fashion, serving
 
     listener = serving.listen("127.0.0.1", port, api_key)
-    click.echo(f"Loading the photos into {store}. The first run also compiles the kernels, for about half a minute.")
+    click.echo("Loading the photos. The first run also compiles the kernels, for about half a minute.")
     fashion.load(store)
     click.echo(fashion.invitation(serving.url_of(listener), bool(api_key)))
     serving.run(listener, store, 1, api_key)

@@ -1,17 +1,20 @@
 """Run the service under uvicorn."""
 
 import contextlib
+import functools
 import os
+import re
+import secrets
 import socket
+from pathlib import Path
 from typing import Any
 
 import click
 import uvicorn
 from starlette.types import ASGIApp
 
-from lshknn.database import TIMEOUT
 from lshknn.errors import InvalidInput, Unavailable
-from lshknn.local import Local
+from lshknn.local import Local, is_cluster
 from lshknn_api import create_app
 from lshknn_api.guard import is_loopback
 
@@ -38,15 +41,33 @@ def listen(host: str, port: int, api_key: str | None) -> socket.socket:
     return listener
 
 
+def key_from(file: Path) -> str:
+    """A file that does not exist is made, for its owner alone, with a new random key."""
+    try:
+        with (
+            contextlib.suppress(FileExistsError),
+            open(file, "x", opener=functools.partial(os.open, mode=0o600)) as new,
+        ):
+            print(secrets.token_urlsafe(32), file=new)
+        key = file.read_text().strip()
+    except (OSError, UnicodeError) as error:
+        raise Unavailable(f"cannot use {file} for the API key: {error}") from None
+    if not key:
+        raise InvalidInput(f"{file} holds no API key: put one there, or remove the file to have one made")
+    click.echo(f"The API key is in {file}.")
+    return key
+
+
 def url_of(listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 def run(listener: socket.socket, store: str, workers: int, api_key: str | None) -> None:
-    Local(store, timeout=TIMEOUT, read_only=False).close()  # fail here with one message, not in each worker
+    Local(store).close()  # fail here with one message, not in each worker
     os.environ.update(LSHKNN_STORE=store, LSHKNN_API_KEY=api_key or "")
-    click.echo(f"Serving {store} at {url_of(listener)} until Ctrl+C.")
+    shown = re.sub("//.*@", "//", store, flags=re.DOTALL) if is_cluster(store) else store
+    click.echo(f"Serving {shown} at {url_of(listener)} until Ctrl+C.")
     if workers == 1:
         with contextlib.suppress(KeyboardInterrupt):
             uvicorn.Server(uvicorn.Config(worker_app, **_SETTINGS)).run([listener])

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from lshknn.hashing.base import Effort, Hasher
+from lshknn.hashing.base import Effort, Hasher, Prices, Step
 from lshknn.hashing.calibration import Calibration
 from lshknn.metadata import Metadata
 from lshknn.values import Hits, Item, Settings
@@ -46,9 +46,15 @@ Shortcut = Callable[[Floats], Hits | None]
 
 class Status(NamedTuple):
     items: int
-    written: int  # items ever written, replaced and deleted ones included
+    written: int  # rises by one for each vector stored; an engine may count an item once between two calibrations
     hasher: Hasher | None
     calibration: Calibration | None
+
+    def effort(self, ask: Ask) -> Effort | None:
+        """What meets the target, or None if only exact search is known to."""
+        if not (self.calibration and self.calibration.holds(self.items, self.written)):
+            return None
+        return self.calibration.effort(ask.k, ask.recall, ask.candidates)
 
 
 class Sample(NamedTuple):
@@ -65,31 +71,46 @@ class View(Protocol):
     @property
     def status(self) -> Status: ...
 
-    def sample(self, size: int, since: int = 0) -> Sample:
-        """Up to `size` items, at random, of those stored once `since` had been written."""
+    @property
+    def prices(self) -> Prices: ...
+
+    def sample(self, size: int, new: bool = False) -> Sample:
+        """Up to `size` items, at random: of all, or of those stored since the calibration."""
+
+    def next_efforts(self, effort: Effort | None, recall: float, k: int) -> dict[str, Step]:
+        """As `Hasher.next_efforts`, for the way that this engine searches."""
 
     def trial(self, items: Sample, k: int, effort: Effort | None) -> NDArray[np.float64]:
         """The distances that `search_near` gives for each of the items, at the given effort, or exactly."""
 
     def rehashed(self, hasher: Hasher) -> "View":
-        """The same items under another hasher. Searches do not see it until it is published."""
+        """The items, now or as they were, under another hasher. Searches do not see it until it is published."""
 
     def publish(self, calibration: Calibration) -> None:
         """Store the calibration, and switch the collection to this view's hasher if it came from `rehashed`."""
 
 
 class Table(Protocol):
-    """One collection. Each write is all or nothing, durable, and seen by the next read of any process."""
+    """One collection. A write is durable, and with `wait` it is seen by the next read of any process.
+
+    It is all or nothing, or else raises PartialWrite.
+    """
 
     settings: Settings
 
-    def upsert(self, ids: Sequence[str], vectors: Floats, metadata: Sequence[Metadata | None] | None) -> None:
+    @property
+    def index(self) -> str | None:
+        """The name that a cluster knows it by."""
+
+    def upsert(
+        self, ids: Sequence[str], vectors: Floats, metadata: Sequence[Metadata | None] | None, wait: bool
+    ) -> None:
         """The ids are distinct."""
 
-    def update(self, ids: Sequence[str], patches: Sequence[Metadata]) -> list[str]:
+    def update(self, ids: Sequence[str], patches: Sequence[Metadata], wait: bool) -> list[str]:
         """Apply merge patches in order. Return the ids not found."""
 
-    def delete(self, ids: Sequence[str]) -> list[str]:
+    def delete(self, ids: Sequence[str], wait: bool) -> list[str]:
         """The ids are distinct. Return those not found."""
 
     def get(self, ids: Sequence[str]) -> list[Item]: ...
@@ -102,8 +123,11 @@ class Table(Protocol):
     def search_near(self, id: str, ask: Ask) -> Found | None:
         """Search with an item's vector, as if that item were not there. None if it is not."""
 
-    def shortcut(self, ask: Ask) -> Shortcut:
+    def shortcut(self, ask: Ask) -> Shortcut | None:
         """For an ask with no `vectors`."""
+
+    def request(self, query: Floats, ask: Ask) -> dict[str, Any]:
+        """The search as the body of a request to a cluster."""
 
     def view(self) -> View: ...
 
@@ -115,6 +139,9 @@ class Engine(Protocol):
         """False if the name is taken."""
 
     def open(self, name: str, hurried: bool = False) -> Table: ...
+
+    def was_stale(self, name: str) -> bool:
+        """Whether `open` has been giving a table that the name no longer stands for. It will not do so again."""
 
     def names(self) -> list[str]: ...
 

@@ -68,6 +68,25 @@ class Step(NamedTuple):
     cost: float = 1.0  # compared with the other steps on offer
 
 
+class Prices(NamedTuple):
+    """Roughly the nanoseconds that an engine takes for each step of a search. Only their ratios matter."""
+
+    projection_weight: float
+    centroid_dimension: float
+    cell: float
+    entry: float
+    entry_dimension: float
+    entry_byte: float
+    rerank: float
+    rerank_dimension: float
+
+    def per_entry(self, width: int, bits: int, dim: int) -> float:
+        return self.entry + width * self.entry_dimension + (width * bits / 8 + 8 + 4 * (width < dim)) * self.entry_byte
+
+    def per_rerank(self, dim: int) -> float:
+        return self.rerank + dim * self.rerank_dimension
+
+
 class Parameters(Document):
     """What a user may fix about a family. `fit` picks whatever is left open."""
 
@@ -88,8 +107,13 @@ class Hasher(Document):
 
     @classmethod
     @abstractmethod
-    def fit(cls, sample: Floats, metric: Metric, count: int, parameters: Any) -> Self:
+    def fit(cls, sample: Floats, metric: Metric, count: int, parameters: Any, prices: Prices) -> Self:
         """Fit for a collection of about `count` vectors like those in `sample`."""
+
+    @property
+    @abstractmethod
+    def centre(self) -> Floats:
+        """A point amid the items."""
 
     @abstractmethod
     def encode(self, vectors: Floats) -> Entries: ...

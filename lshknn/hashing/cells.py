@@ -15,7 +15,7 @@ from pydantic import Field, model_validator
 
 from lshknn.errors import InvalidInput
 from lshknn.hashing import kmeans
-from lshknn.hashing.base import Array, Effort, Entries, Hasher, Parameters, Step, squares, training_part
+from lshknn.hashing.base import Array, Effort, Entries, Hasher, Parameters, Prices, Step, squares, training_part
 from lshknn.hashing.sketch import Bits, sketch
 from lshknn.hashing.space import Space
 from lshknn.hashing.survey import MAX_WIDTH, Survey, principal_axes
@@ -23,6 +23,9 @@ from lshknn.vectors import Floats, Metric
 
 MAX_CELLS = 65_536
 POINTS_A_CELL = 48
+# A near-duplicate agrees with the query in what the projection dropped too, far better than neighbours do. So in the
+# nearest few cells, an item also counts as no farther than a multiple of its distance in what was kept.
+TWIN_CELLS, TWIN_FACTOR = 3, 8
 
 
 class CellsParameters(Parameters):
@@ -70,12 +73,16 @@ class Cells(Hasher):
     def drops_dimensions(self) -> bool:
         return self.width < self.dim
 
+    @property
+    def centre(self) -> Floats:
+        return self.space.mean
+
     @classmethod
     def sample_size(cls, count: int, parameters: CellsParameters) -> int:
         return max(4096, parameters.cells_for(count) * POINTS_A_CELL * 4 // 3)
 
     @classmethod
-    def fit(cls, sample: Floats, metric: Metric, count: int, parameters: CellsParameters) -> Self:
+    def fit(cls, sample: Floats, metric: Metric, count: int, parameters: CellsParameters, prices: Prices) -> Self:
         if (parameters.cells or 1) > len(sample):
             raise InvalidInput(f"{parameters.cells} cells need at least as many sample vectors, not {len(sample)}")
         rng = np.random.default_rng(0)
@@ -85,7 +92,7 @@ class Cells(Hasher):
         axes = principal_axes(points, queries)
         cells = parameters.cells or min(parameters.cells_for(count), max(1, len(sample) // 12))
         survey = Survey(points, queries, axes, metric, min(cells, len(sample)), count)
-        plan = survey.cheapest(parameters.width, parameters.bits, parameters.spill)
+        plan = survey.cheapest(prices, parameters.width, parameters.bits, parameters.spill)
 
         # The rotation spreads the variance evenly over the coordinates, as the sketch's one grid needs.
         kept = min(plan.width, axes.shape[1])

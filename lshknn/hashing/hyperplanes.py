@@ -11,7 +11,18 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from lshknn.errors import InvalidInput
-from lshknn.hashing.base import Array, Effort, Entries, Parameters, Step, TokenHasher, chunks, squares, training_part
+from lshknn.hashing.base import (
+    Array,
+    Effort,
+    Entries,
+    Parameters,
+    Prices,
+    Step,
+    TokenHasher,
+    chunks,
+    squares,
+    training_part,
+)
 from lshknn.hashing.space import Space
 from lshknn.vectors import Floats, Metric
 
@@ -41,12 +52,16 @@ class Hyperplanes(TokenHasher):
             raise InvalidInput(f"at most {MAX_TABLES} tables of {MAX_BITS} bits are possible")
         return self
 
+    @property
+    def centre(self) -> Floats:
+        return self.space.mean
+
     @classmethod
     def sample_size(cls, count: int, parameters: HyperplanesParameters) -> int:
         return 3 * parameters.tables * (parameters.bits or MAX_BITS)
 
     @classmethod
-    def fit(cls, sample: Floats, metric: Metric, count: int, parameters: HyperplanesParameters) -> Self:
+    def fit(cls, sample: Floats, metric: Metric, count: int, parameters: HyperplanesParameters, prices: Prices) -> Self:
         rng = np.random.default_rng(0)
         sample = training_part(sample, cls.sample_size(count, parameters), rng)
         space = Space.fit(sample, metric)

@@ -6,20 +6,13 @@ from typing import NamedTuple, get_args
 import numpy as np
 
 from lshknn.hashing import kmeans
-from lshknn.hashing.base import chunks, squares
+from lshknn.hashing.base import Prices, chunks, squares
 from lshknn.hashing.sketch import NOISE, STEP, Bits
 from lshknn.vectors import Floats, Metric
 
 MAX_WIDTH = 1024
 WIDTHS = (16, 32, 48, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 384, 512, 640, 768, 1024)
 K, NEAR = 10, 500  # the search that is played wants K hits, and looks for rivals among the NEAR nearest
-
-# Nanoseconds that the embedded kernels take, roughly. Only their ratios matter.
-PER_PROJECTION_WEIGHT = 0.02
-PER_CENTROID_DIMENSION = 0.014
-PER_CELL = 150.0
-PER_ENTRY, PER_ENTRY_DIMENSION, PER_ENTRY_BYTE = 0.3, 0.006, 0.02
-PER_RERANK, PER_RERANK_DIMENSION = 130.0, 0.3
 
 
 class Plan(NamedTuple):
@@ -78,7 +71,7 @@ class Survey:
     def spill_loss(self, spill: float) -> float:
         return min(float(np.quantile(self._homes.loss, spill, method="higher")), 1e30) if spill else 0.0
 
-    def cheapest(self, width: int | None, bits: Bits | None, spill: float | None) -> Plan:
+    def cheapest(self, prices: Prices, width: int | None, bits: Bits | None, spill: float | None) -> Plan:
         """The plan of least cost, among those that keep to what is given."""
         whole = min(MAX_WIDTH, -(-self._dim // 16) * 16)
         widths = [width] if width else [*(w for w in WIDTHS if w < whole), whole]
@@ -87,12 +80,12 @@ class Survey:
         for w in widths:
             for b in (bits,) if bits else get_args(Bits):
                 reranks, tail_cosine, tail_noise = self._reranking(w, b)
-                fixed = w * (self._dim * PER_PROJECTION_WEIGHT + len(self.centroids) * PER_CENTROID_DIMENSION)
+                fixed = w * (self._dim * prices.projection_weight + len(self.centroids) * prices.centroid_dimension)
                 # Among more items than the sample has, neighbours lie closer together and are harder to tell apart.
-                rerank = reranks * self._growth**0.3 * (PER_RERANK + self._dim * PER_RERANK_DIMENSION)
-                per_entry = PER_ENTRY + w * PER_ENTRY_DIMENSION + (w * b / 8 + 8 + 4 * (w < self._dim)) * PER_ENTRY_BYTE
+                rerank = reranks * self._growth**0.3 * prices.per_rerank(self._dim)
+                per_entry = prices.per_entry(w, b, self._dim)
                 for share, (cells, entries) in probing.items():
-                    scan = cells * PER_CELL + entries * per_entry
+                    scan = cells * prices.cell + entries * per_entry
                     plans.append(
                         Plan(fixed + scan + rerank, w, b, share, tail_cosine, tail_noise, rerank / (scan + rerank))
                     )

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, PlainValidator, TypeAdapter, Validat
 
 from lshknn import limits
 from lshknn.engines.protocol import Engine
-from lshknn.errors import InvalidInput, explain
+from lshknn.errors import InvalidInput, NotFound, explain
 
 Reply = TypeVar("Reply")
 
@@ -42,6 +42,15 @@ class Operation(BaseModel, Generic[Reply]):
         except ValidationError as error:
             raise explain(error) from None
         return operation
+
+    def perform(self, engine: Engine, name: str) -> Reply:
+        """Run it, and once more if it failed on a collection that the name no longer stands for."""
+        try:
+            return self.run(engine, name)
+        except (InvalidInput, NotFound):
+            if not engine.was_stale(name):
+                raise
+        return self.run(engine, name)
 
     def run(self, engine: Engine, name: str) -> Reply:
         raise NotImplementedError

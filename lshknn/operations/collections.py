@@ -45,7 +45,7 @@ class Describe(Operation[Info]):
         count, written, hasher, calibration = table.view().status
         calibrated = bool(calibration and calibration.ladders and calibration.holds(count, written))
         model = ModelInfo(hasher.family, hasher.describe(), calibrated) if hasher else None
-        return Info(name, table.settings.dim, table.settings.metric, table.settings.recall, count, model)
+        return Info(name=name, count=count, model=model, index=table.index, **table.settings.model_dump())
 
 
 class Create(Operation[Info], Settings):
@@ -60,8 +60,10 @@ class Create(Operation[Info], Settings):
         if not engine.create(name, settings):
             if not self.exist_ok:
                 raise Conflict(f"a collection named {name!r} already exists")
-            if (found := engine.open(name).settings) != settings:
-                raise Conflict(f"{name!r} already exists with {found}, not {settings}")
+            engine.was_stale(name)
+            found = engine.open(name).settings
+            if other := [f"{key}={value!r}" for key, value in found if value != getattr(settings, key)]:
+                raise Conflict(f"{name!r} already exists, with {', '.join(other)}")
         return Describe().run(engine, name)
 
 

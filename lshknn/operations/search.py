@@ -128,6 +128,19 @@ class Search(Searching[Hits]):
         return Ask(self.k, recall, self.candidates, "metadata" in include, "vector" in include, 1, hurried)
 
 
+class EsQuery(Searching[dict[str, Any]]):
+    """Write a search as the body of a cluster's own `_search` request, to be combined with other clauses."""
+
+    route = Route("POST", "/collections/{name}/es_query", dict[str, Any])
+
+    vector: Vector
+
+    def run(self, engine: Engine, name: str) -> dict[str, Any]:
+        table = engine.open(name)
+        (query,) = vectors.check(self.vector[None], table.settings.dim, table.settings.metric, lambda _: "the vector")
+        return table.request(query, Ask(self.k, self._recall(table.settings), self.candidates))
+
+
 class SearchBatch(Searching[Neighbors]):
     """Find the ids and distances of the items nearest to each of many vectors, on all cores."""
 

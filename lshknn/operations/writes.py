@@ -11,7 +11,7 @@ from lshknn.engines.protocol import Engine
 from lshknn.errors import InvalidInput
 from lshknn.metadata import Metadata
 from lshknn.operations.base import ID_SCHEMA, Ids, Operation, Route, as_id, is_bare
-from lshknn.tuning.watch import keep_calibrated
+from lshknn.tuning.keeper import keep_calibrated
 from lshknn.values import Written
 from lshknn.vectors import MATRIX_JSON, VECTOR_SCHEMA, Floats
 
@@ -136,8 +136,8 @@ class Upsert(ColumnWrite):
             last = list({id: i for i, id in enumerate(ids)}.values())
             ids, matrix, metadata = [ids[i] for i in last], matrix[last], metadata and [metadata[i] for i in last]
         if ids:
-            table.upsert(ids, matrix, metadata)
-            keep_calibrated(table, len(ids))
+            table.upsert(ids, matrix, metadata, self.wait)
+            keep_calibrated(engine, table, len(ids))
         return Written(len(ids), [])
 
 
@@ -151,7 +151,7 @@ class Update(ColumnWrite):
 
     def run(self, engine: Engine, name: str) -> Written:
         table = engine.open(name)
-        missing = list(dict.fromkeys(table.update(self.ids, self.patches))) if self.ids else []
+        missing = list(dict.fromkeys(table.update(self.ids, self.patches, self.wait))) if self.ids else []
         return Written(len(set(self.ids)) - len(missing), missing)
 
 
@@ -164,6 +164,6 @@ class Delete(Write):
 
     def run(self, engine: Engine, name: str) -> Written:
         table, ids = engine.open(name), list(dict.fromkeys(self.ids))
-        missing = table.delete(ids) if ids else []
-        keep_calibrated(table, len(ids) - len(missing))
+        missing = table.delete(ids, self.wait) if ids else []
+        keep_calibrated(engine, table, len(ids) - len(missing))
         return Written(len(ids) - len(missing), missing)

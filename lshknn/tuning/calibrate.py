@@ -35,11 +35,10 @@ def recalls(view: View, queries: Sample, effort: Effort, truth: NDArray[np.float
 
 def _climb(view: View, queries: Sample, truth: NDArray[np.float64]) -> Ladder:
     """Raise the effort step by step, each time in the way that has lately bought the most recall for its cost."""
-    (count, _, hasher, _), k = view.status, truth.shape[1]
-    assert hasher is not None
+    k = truth.shape[1]
     rungs: list[Rung] = []
     effort, recall, gains = None, 0.0, dict[str, float]()
-    while recall < TOP and (steps := hasher.next_efforts(effort, recall, k, count)):
+    while recall < TOP and (steps := view.next_efforts(effort, recall, k)):
         way = max(steps, key=lambda name: gains.get(name, 1) / steps[name].cost)
         effort = steps[way].effort
         found = recalls(view, queries, effort, truth)

@@ -14,8 +14,8 @@ def fit(table: Table, family: type[Hasher], parameters: Parameters, sample: Floa
         sample = view.sample(family.sample_size(count, parameters)).vectors
     if len(sample) < 2:
         raise InvalidInput(f"a fit needs at least 2 vectors, not {len(sample)}: store more items, or pass a sample")
-    hasher = family.fit(sample, table.settings.metric, max(count, len(sample)), parameters)
-    install(table.view(), hasher)
+    hasher = family.fit(sample, table.settings.metric, max(count, len(sample)), parameters, view.prices)
+    install(view, hasher)
 
 
 def install(view: View, hasher: Hasher) -> None:

@@ -1,12 +1,8 @@
 """Keep a calibration true as its collection changes: check it often and cheaply, and measure again when needed."""
 
-import logging
 import math
-import threading
-import weakref
 
-from lshknn.engines.protocol import Sample, Table, View
-from lshknn.errors import Error
+from lshknn.engines.protocol import Sample, Status, View
 from lshknn.hashing.base import Effort, held_out
 from lshknn.hashing.calibration import Calibration
 from lshknn.tuning.calibrate import calibrate, recalls
@@ -16,28 +12,26 @@ CHECK_EVERY = 0.03  # share of the items
 CHECK_QUERIES, CHECK_K, CHECK_RECALL = 64, 10, 0.97
 SOUND_SPREAD = 0.1  # about the most that recall varies between queries while all is well
 
-log = logging.getLogger("lshknn")
-_busy: weakref.WeakKeyDictionary[Table, threading.Lock] = weakref.WeakKeyDictionary()
+
+def changes_between_checks(status: Status) -> int:
+    return max(16, int(CHECK_EVERY * (status.calibration.count if status.calibration else status.items)))
 
 
-def keep_calibrated(table: Table, changed: int) -> None:
-    """After a write of so many items, which has succeeded whatever happens here. One thread does the work."""
-    lock = _busy.setdefault(table, threading.Lock())
-    if not lock.acquire(blocking=False):
+def is_due(status: Status, changed: int) -> bool:
+    """Whether so many changes, the last to be made, call for `tend`. Of several writers, one is told so."""
+    count, written, _, calibration = status
+    if not count or not calibration:
+        return False
+    moved = written - calibration.written + max(0, calibration.count - count)
+    return calibration.turnover(count, written) >= RECALIBRATE_AT or moved % changes_between_checks(status) < changed
+
+
+def tend(view: View) -> None:
+    count, written, _, calibration = view.status
+    if not count or not calibration:
         return
-    try:
-        view = table.view()
-        count, written, _, calibration = view.status
-        if not count or not calibration:
-            return
-        moved = written - calibration.written + max(0, calibration.count - count)
-        check_is_due = moved % max(16, int(CHECK_EVERY * calibration.count)) < changed
-        if calibration.turnover(count, written) >= RECALIBRATE_AT or (check_is_due and _has_slipped(view, calibration)):
-            view.publish(calibrate(view))
-    except Error as error:
-        log.warning("recalibration failed: %s", error)
-    finally:
-        lock.release()
+    if calibration.turnover(count, written) >= RECALIBRATE_AT or _has_slipped(view, calibration):
+        view.publish(calibrate(view))
 
 
 def _has_slipped(view: View, calibration: Calibration) -> bool:
@@ -46,7 +40,7 @@ def _has_slipped(view: View, calibration: Calibration) -> bool:
     if not (effort := calibration.effort(CHECK_K, CHECK_RECALL)) or count <= CHECK_K:
         return False
     new_share = min(1, (written - calibration.written) / count)
-    if new_share * _shortfall(view, view.sample(CHECK_QUERIES, since=calibration.written), effort) > 0.002:
+    if new_share * _shortfall(view, view.sample(CHECK_QUERIES, new=True), effort) > 0.002:
         return True
     any_items = view.sample(4 * CHECK_QUERIES)
     return _shortfall(view, any_items.part(held_out(any_items.vectors)), effort) > 0

@@ -7,10 +7,12 @@ import pytest
 import lshknn
 
 
-@pytest.fixture(scope="session", params=["embedded", "http"])
+@pytest.fixture(scope="session", params=["embedded", "http", "cluster"])
 def store(request, tmp_path_factory):
     """What `lshknn.connect` takes."""
-    return request.getfixturevalue("service") if request.param == "http" else tmp_path_factory.mktemp("store")
+    if request.param == "embedded":
+        return tmp_path_factory.mktemp("store")
+    return request.getfixturevalue({"http": "service", "cluster": "cluster"}[request.param])
 
 
 @pytest.fixture

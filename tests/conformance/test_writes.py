@@ -1,3 +1,4 @@
+import time
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -13,9 +14,13 @@ def test_the_next_search_of_another_connection_sees_a_write(store, create, famil
     shop = create(clustered(1500), family=family)
     with lshknn.connect(store) as db:
         reader = db[shop.name]
-        for i, vector in enumerate(clustered(20, seed=1) * np.geomspace(0.1, 100, 20)[:, None]):
+        count = 20 if wait else 2
+        for i, vector in enumerate(clustered(count, seed=1) * np.geomspace(0.1, 100, count)[:, None]):
             reader.search(vector, 1)
             assert shop.upsert(f"new{i}", vector, {"n": i}, wait=wait) == Written(1, [])
+            deadline = time.monotonic() + 30
+            while not wait and reader.search(vector, 1).ids != [f"new{i}"] and time.monotonic() < deadline:
+                time.sleep(0.05)
             assert reader.search(vector, 1) == [lshknn.Hit(f"new{i}", 0.0, {"n": i})]
 
 

@@ -18,7 +18,7 @@ from lshknn.engines.embedded.kernels.scan import Lists
 from lshknn.engines.embedded.kernels.votes import search_votes
 from lshknn.engines.embedded.postings import Postings, Words, aligned
 from lshknn.engines.protocol import WouldBlock
-from lshknn.hashing.base import Effort, Entries, Hasher, TokenHasher, squares
+from lshknn.hashing.base import Effort, Entries, Hasher, Prices, TokenHasher, squares
 from lshknn.hashing.cells import Cells
 from lshknn.vectors import Floats
 
@@ -26,6 +26,17 @@ Skips = NDArray[np.int32]  # for each query, a row to leave out
 NO_SKIPS: Skips = np.empty(0, np.int32)
 # Takes queries, and the most words that each may read. It serves one thread at a time.
 Searcher = Callable[[Floats, Skips, int], Results]
+
+PRICES = Prices(
+    projection_weight=0.02,
+    centroid_dimension=0.014,
+    cell=150.0,
+    entry=0.3,
+    entry_dimension=0.006,
+    entry_byte=0.02,
+    rerank=130.0,
+    rerank_dimension=0.3,
+)
 
 
 class Index(Protocol):
@@ -97,6 +108,14 @@ class SketchIndex:
     def searcher(
         self, items: Items, postings: Postings, batch: int, k: int, effort: Effort, candidates: int | None
     ) -> Searcher:
+        return self.probing(
+            items, postings, batch, k, candidates or k, Effort(effort.reach, 0) if candidates else effort
+        )
+
+    def probing(
+        self, items: Items, postings: Postings, batch: int, k: int, depth: int, effort: Effort, probes: int = 0
+    ) -> Searcher:
+        """See `prepare`."""
         hasher, router = self.hasher, self._router
         lists = Lists(
             postings.blocks,
@@ -110,9 +129,8 @@ class SketchIndex:
         if hasher.metric == "dot":  # positive floats order as their bits do, so a list's peak is its longest residual
             radii = np.sqrt(postings.peaks.view(np.float32))
             router = router._replace(lengths=np.pad(radii, (0, -len(radii) % 16)))
-        depth, margin = (candidates, 0.0) if candidates else (k, effort.margin)
         return search_cells.bound(
-            prepare.run(items, router, lists, batch, k, depth, float(effort.reach), float(margin))
+            prepare.run(items, router, lists, batch, k, depth, probes, float(effort.reach), float(effort.margin))
         )
 
 

@@ -6,12 +6,12 @@ vectors of the serials that the last compaction kept, then those of all later se
 
 import functools
 import sqlite3
-import time
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from lshknn.engines.embedded.sqlite import FORMAT
 from lshknn.engines.protocol import WouldBlock
+from lshknn.values import now
 
 SCHEMA = f"""
 PRAGMA auto_vacuum = FULL;
@@ -80,19 +80,19 @@ class Ledger:
         self._db.execute("REPLACE INTO blobs VALUES (?, ?)", (name, value))
 
     def upsert(self, first_serial: int, ids: Sequence[str], metadata: Iterable[bytes | None]) -> None:
-        now = time.time_ns() // 1000
+        time = now()
         self._db.executemany(
             "INSERT INTO items VALUES (?1, ?2, ?3, ?4, ?4)"
             " ON CONFLICT (id) DO UPDATE SET serial = ?1, metadata = ?3, updated = ?4",
             (
-                (serial, id, text, now)
+                (serial, id, text, time)
                 for serial, (id, text) in enumerate(zip(ids, metadata, strict=True), first_serial)
             ),
         )
 
     def set_metadata(self, metadata: dict[str, bytes | None]) -> None:
-        now = time.time_ns() // 1000
-        changes = ((text, now, id) for id, text in metadata.items())
+        time = now()
+        changes = ((text, time, id) for id, text in metadata.items())
         self._db.executemany("UPDATE items SET metadata = ?, updated = ? WHERE id = ?", changes)
 
     def delete(self, ids: Sequence[str]) -> list[str]:

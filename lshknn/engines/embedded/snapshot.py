@@ -3,7 +3,6 @@
 import functools
 import os
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -18,6 +17,7 @@ from lshknn.engines.embedded.rows import Rows
 from lshknn.engines.protocol import Ask, Status, WouldBlock
 from lshknn.hashing.base import Effort, Hasher, Indices, chunks
 from lshknn.hashing.calibration import Calibration
+from lshknn.threads import in_parallel
 from lshknn.vectors import Floats, Metric
 
 PATIENCE = 1 << 21  # the 32-bit words that a hurried search may read: about a millisecond's worth
@@ -40,6 +40,13 @@ class Snapshot:
     calibration: Calibration | None = None
     idle: dict[Ask, list[Searcher]] = field(default_factory=dict, init=False)  # kept for the next such search
     _efforts: dict[tuple[int, float, int | None], Effort | None] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def of(cls, vectors: Floats, metric: Metric) -> "Snapshot":
+        """Of bare vectors, which have no ids and belong to no store."""
+        count = len(vectors)
+        rows = Rows.empty().extended(np.arange(count), [b""] * count)
+        return cls(State(0, count, count, 0, 0, 0), metric, vectors, rows, 0)
 
     @functools.cached_property
     def status(self) -> Status:
@@ -69,11 +76,9 @@ class Snapshot:
         return bare.indexed(np.flatnonzero(self.rows.alive()))
 
     def effort(self, ask: Ask) -> Effort | None:
-        """What meets the target, or None if only exact search is known to."""
         key = ask.k, ask.recall, ask.candidates
         if key not in self._efforts:
-            count, written, _, calibration = self.status
-            effort = calibration.effort(*key) if calibration and calibration.holds(count, written) else None
+            effort = self.status.effort(ask)
             if len(self._efforts) > 1000:
                 return effort
             self._efforts[key] = effort
@@ -90,9 +95,8 @@ class Snapshot:
             def search(part: slice) -> Results:
                 return self.nearest(queries[part], ask._replace(threads=1), effort, skips[part])
 
-            with ThreadPoolExecutor(workers) as pool:
-                parts = pool.map(search, chunks(count, 1, min(256, -(-count // workers))))
-                distances, rows, text = map(np.concatenate, zip(*parts, strict=True))
+            parts = in_parallel(search, chunks(count, 1, min(256, -(-count // workers))), workers)
+            distances, rows, text = map(np.concatenate, zip(*parts, strict=True))
             return distances, rows, text
         if effort is None:
             return self._exactly(queries, skips, k, patience)

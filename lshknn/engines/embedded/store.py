@@ -11,9 +11,8 @@ import numpy as np
 
 from lshknn.engines.embedded.files import DROPPED, map_signal, sync_folder
 from lshknn.engines.embedded.folder import Folder
+from lshknn.engines.embedded.indexes import PRICES
 from lshknn.engines.embedded.kernels.results import id_text
-from lshknn.engines.embedded.ledger import State
-from lshknn.engines.embedded.rows import Rows
 from lshknn.engines.embedded.snapshot import Snapshot
 from lshknn.engines.embedded.sqlite import FORMAT, SqliteFile, unavailable
 from lshknn.engines.embedded.table import EmbeddedTable
@@ -72,7 +71,7 @@ class EmbeddedEngine:
             raise WouldBlock
         # While this transaction lasts, no drop can commit, and so none can remove the folder.
         with self._opening, self._catalogue.transaction() as db:
-            if name not in (entries := self._entries(db)):
+            if name not in (entries := self._close_unlisted(db)):
                 raise _no_collection(name)
             if name not in self._tables:
                 path, settings = entries[name]
@@ -87,9 +86,12 @@ class EmbeddedEngine:
                 table.folder.signal[DROPPED] = not db.execute(query, (name, table.folder.path.name)).fetchone()[0]
         return table
 
+    def was_stale(self, name: str) -> bool:
+        return False  # `open` sees a drop at once
+
     def names(self) -> list[str]:
         with self._opening, self._catalogue.transaction() as db:
-            return sorted(self._entries(db))
+            return sorted(self._close_unlisted(db))
 
     def drop(self, name: str) -> None:
         with self._catalogue.transaction("BEGIN IMMEDIATE") as db:
@@ -98,17 +100,19 @@ class EmbeddedEngine:
             db.execute("UPDATE collections SET name = NULL WHERE name = ?", (name,))
             with contextlib.suppress(FileNotFoundError):
                 map_signal(self._root / entry[0], read_only=False)[DROPPED] = 1
-        self.names()  # lets go of the dropped table
+        with self._opening, self._catalogue.transaction() as db:
+            self._close_unlisted(db)
         self._finish_drops()
 
     def warm_up(self) -> None:
         """Compile or load every kernel, then open every collection."""
         vectors = np.eye(2, dtype=np.float32)
-        rows = Rows.empty().extended(np.arange(2), [b"a", b"b"])
-        snapshot = Snapshot(State(0, 2, 2, 0, 0, 0), "l2", vectors, rows, 0)
+        snapshot = Snapshot.of(vectors, "l2")
         id_text.run(snapshot.items, snapshot.nearest(vectors, Ask(1), None)[1])
         for family in FAMILIES.values():
-            snapshot.rehashed(family.fit(vectors, "l2", 2, family.takes())).nearest(vectors, Ask(1), Effort(1.0, 1.0))
+            snapshot.rehashed(family.fit(vectors, "l2", 2, family.takes(), PRICES)).nearest(
+                vectors, Ask(1), Effort(1.0, 1.0)
+            )
         for name in self.names():
             with contextlib.suppress(NotFound, Unavailable):  # a damaged one reports that when it is used
                 self.open(name).view()
@@ -119,8 +123,8 @@ class EmbeddedEngine:
                 self._tables.popitem()[1].folder.close()
         self._catalogue.close()
 
-    def _entries(self, db: sqlite3.Connection) -> dict[str, tuple[Path, str]]:
-        """Each collection's folder and settings. Open tables that are no longer listed are closed."""
+    def _close_unlisted(self, db: sqlite3.Connection) -> dict[str, tuple[Path, str]]:
+        """Close the tables that have been dropped. Return the folder and settings of each collection that is left."""
         rows = db.execute("SELECT * FROM collections WHERE name NOT NULL")
         entries = {name: (self._root / folder, settings) for name, folder, settings in rows}
         for name, table in list(self._tables.items()):

@@ -1,7 +1,7 @@
 """The reads and writes of one collection."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from typing import NoReturn
 
 import numpy as np
 
@@ -16,14 +16,15 @@ from lshknn.engines.embedded.snapshot import Snapshot
 from lshknn.engines.embedded.upkeep import tidy
 from lshknn.engines.embedded.view import EmbeddedView
 from lshknn.engines.protocol import Ask, Found, Shortcut
+from lshknn.errors import InvalidInput
 from lshknn.metadata import Metadata
-from lshknn.values import Item
+from lshknn.values import Item, moment
 from lshknn.vectors import Floats
-
-_1970 = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class EmbeddedTable:
+    index = None
+
     def __init__(self, folder: Folder) -> None:
         self.folder, self.settings = folder, folder.settings
 
@@ -43,6 +44,9 @@ class EmbeddedTable:
     def shortcut(self, ask: Ask) -> Shortcut:
         return shortcut(self.folder, ask)
 
+    def request(self, query: Floats, ask: Ask) -> NoReturn:
+        raise InvalidInput("es_query is for a collection in a cluster, and this one is in a folder")
+
     def get(self, ids: Sequence[str]) -> list[Item]:
         with self.folder.read() as (snapshot, ledger):
             return _items(snapshot, ledger.records(ids))
@@ -54,7 +58,9 @@ class EmbeddedTable:
     def view(self) -> EmbeddedView:
         return EmbeddedView(self.folder, self.folder.current())
 
-    def upsert(self, ids: Sequence[str], vectors: Floats, metadata: Sequence[Metadata | None] | None) -> None:
+    def upsert(
+        self, ids: Sequence[str], vectors: Floats, metadata: Sequence[Metadata | None] | None, wait: bool
+    ) -> None:
         texts = [meta.dumps(entry) for entry in metadata] if metadata else [None] * len(ids)
         with self.folder.commit() as commit:
             state = commit.state
@@ -63,19 +69,14 @@ class EmbeddedTable:
             commit.state = state._replace(written=state.written + len(ids), rows=state.rows + len(ids))
         tidy(self.folder)
 
-    def update(self, ids: Sequence[str], patches: Sequence[Metadata]) -> list[str]:
+    def update(self, ids: Sequence[str], patches: Sequence[Metadata], wait: bool) -> list[str]:
         with self.folder.commit() as commit:
-            records = commit.ledger.records(list(set(ids)))
-            stored = meta.loads([record.metadata for record in records])
-            metadata = {record.id: entry for record, entry in zip(records, stored, strict=True)}
-            for id, patch in zip(ids, patches, strict=True):
-                if id in metadata:
-                    metadata[id] = meta.merged(metadata[id], patch)
-            commit.ledger.set_metadata({id: meta.dumps(meta.checked(entry, id)) for id, entry in metadata.items()})
+            texts = {record.id: record.metadata for record in commit.ledger.records(list(set(ids)))}
+            commit.ledger.set_metadata(meta.patched(texts, ids, patches))
         tidy(self.folder)
-        return [id for id in ids if id not in metadata]
+        return [id for id in ids if id not in texts]
 
-    def delete(self, ids: Sequence[str]) -> list[str]:
+    def delete(self, ids: Sequence[str], wait: bool) -> list[str]:
         with self.folder.commit() as commit:
             missing = commit.ledger.delete(ids)
         tidy(self.folder)
@@ -94,6 +95,6 @@ def _items(snapshot: Snapshot, records: list[Record]) -> list[Item]:
     vectors = snapshot.vectors[snapshot.rows.find([record.serial for record in records])]
     metadata = meta.loads([record.metadata for record in records])
     return [
-        Item(id, vector, entry, _1970 + timedelta(microseconds=created), _1970 + timedelta(microseconds=updated))
+        Item(id, vector, entry, moment(created), moment(updated))
         for (_, id, _, created, updated), vector, entry in zip(records, vectors, metadata, strict=True)
     ]

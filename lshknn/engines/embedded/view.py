@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 
 from lshknn.engines.embedded import upkeep
 from lshknn.engines.embedded.folder import Folder
+from lshknn.engines.embedded.indexes import PRICES
 from lshknn.engines.embedded.snapshot import Snapshot
 from lshknn.engines.protocol import Ask, Sample, Status
-from lshknn.hashing.base import Effort, Hasher
+from lshknn.hashing.base import Effort, Hasher, Step
 from lshknn.hashing.calibration import Calibration
 
 
@@ -19,13 +20,15 @@ class EmbeddedView:
     folder: Folder
     snapshot: Snapshot
     new_hasher: Hasher | None = None
+    prices = PRICES
 
     @property
     def status(self) -> Status:
         return self.snapshot.status
 
-    def sample(self, size: int, since: int = 0) -> Sample:
-        first = self.snapshot.rows.find([since])[0]
+    def sample(self, size: int, new: bool = False) -> Sample:
+        calibration = self.status.calibration
+        first = self.snapshot.rows.find([calibration.written if new and calibration else 0])[0]
         live = first + np.flatnonzero(self.snapshot.rows.alive()[first:])
         rows = np.random.default_rng(self.status.written).choice(live, min(size, len(live)), replace=False)
         return Sample(rows.astype(np.int32), self.snapshot.vectors[rows])
@@ -33,8 +36,12 @@ class EmbeddedView:
     def trial(self, items: Sample, k: int, effort: Effort | None) -> NDArray[np.float64]:
         return self.snapshot.nearest(items.vectors, Ask(k), effort, items.keys)[0]
 
+    def next_efforts(self, effort: Effort | None, recall: float, k: int) -> dict[str, Step]:
+        assert self.status.hasher
+        return self.status.hasher.next_efforts(effort, recall, k, self.status.items)
+
     def rehashed(self, hasher: Hasher) -> "EmbeddedView":
-        return EmbeddedView(self.folder, self.snapshot.rehashed(hasher), hasher)
+        return EmbeddedView(self.folder, self.folder.current().rehashed(hasher), hasher)
 
     def publish(self, calibration: Calibration) -> None:
         snapshot, hasher = self.snapshot, self.new_hasher

@@ -25,7 +25,7 @@ def _fetch(array: Array, start: Any, words: int) -> None:
 
 @outline
 def _search(parts: Any, queries: Array, skips: Array, patience: int, distances: Array, rows: Array) -> None:
-    items, router, lists, _, reach, margin, routed, run, short = parts
+    items, router, lists, _, probes, reach, margin, routed, run, short = parts
     (cells, width), lines, is_dot = lists.centroids.shape, lists.blocks.shape[1], items.metric == DOT
     together = len(routed.squares)
     for number in range(len(queries)):
@@ -43,12 +43,13 @@ def _search(parts: Any, queries: Array, skips: Array, patience: int, distances: 
         _fetch(lists.blocks, i64(at(lists.starts, cell)) * 16 * lines, AHEAD * 16 * lines)
         clear(short)
         count, unspent = 0, patience
-        for rank in range(1, cells + 1):
+        for rank in range(1, (probes or cells) + 1):
             following, score = take_cell(queue)
             _fetch(lists.centroids, following * width, width)
             count, unspent = scan(items, lists, cell, following, rank, probe, run, short, count, unspent, query, best)
             gap = (score - nearest - routed.facts[i, BLUR]) * np.sqrt(np.sqrt(f32(rank + 1)))
-            if unspent < 0 or (score > limit(short) if is_dot else gap > reach * max(limit(short), 0)):
+            is_too_far = score > limit(short) if is_dot else gap > reach * max(limit(short), 0)
+            if unspent < 0 or (is_too_far and not probes):
                 break
             cell = following
         count = prune(short, count)
@@ -60,14 +61,15 @@ def _search(parts: Any, queries: Array, skips: Array, patience: int, distances: 
 
 @Kernel
 def prepare(
-    items: Items, router: Router, lists: Lists, batch: int, k: int, depth: int, reach: float, margin: float
+    items: Items, router: Router, lists: Lists, batch: int, k: int, depth: int, probes: int, reach: float, margin: float
 ) -> Box:
     """Set up searches for the k nearest of the candidates within `margin` of the best `depth` estimates.
 
-    The box holds working memory, sized for calls of `batch` queries, so it serves one thread at a time.
+    They probe so many cells, or if that is 0, as far as `reach` says. The box holds working memory, sized for calls
+    of `batch` queries, so it serves one thread at a time.
     """
     memory = routing_space(router, batch), new_run(lists.centroids.shape[1]), new_shortlist(depth)
-    return Box((items, router, lists, k, reach, f32(margin)) + memory)  # noqa: RUF005
+    return Box((items, router, lists, k, probes, reach, f32(margin)) + memory)  # noqa: RUF005
 
 
 @Kernel

@@ -27,10 +27,10 @@ from lshknn.engines.embedded.kernels.simd import (
     store,
     upper,
 )
+from lshknn.hashing.cells import TWIN_CELLS, TWIN_FACTOR
 from lshknn.hashing.sketch import NOISE
 
 AHEAD = 3  # how many blocks in front of the scan memory is fetched
-TWIN_CELLS = 3  # near-duplicates of the query are looked for in so many of the nearest cells
 RUN = 32  # blocks are estimated in runs with no branch on the data, so that no wrong guess stalls the arithmetic
 
 
@@ -99,7 +99,7 @@ def scan(
     step, has_tails = f32(2) * levels.step, stride > 16 * (2 + lines)
     shift = leeway - step * levels.sum * f32(((1 << lists.bits) - 1) / 2)
     tail_square, tail_factor = weight * tail * tail * f32(has_tails), f32(2 * lists.tail_cosine) * tail + tail_leeway
-    base, twins = base + tail_square, has_tails and rank <= TWIN_CELLS and weight * margin > 0
+    base, twins = base + tail_square, has_tails and rank <= TWIN_CELLS and weight > 0
 
     first, size = i64(at(lists.starts, cell)), i64(at(lists.sizes, cell))
     length, onward = (size + 15) >> 4, i64(at(lists.starts, following))
@@ -132,9 +132,11 @@ def scan(
             if has_tails:
                 tails = upper(load(blocks, start + stride - 16))
                 estimates = estimates + tails * tail_leeway
-                if twins:  # a near-duplicate agrees in what was dropped too, far better than neighbours do
-                    bounds = minimum(bounds, (bounds - tail_square + tails * (tail_factor - tails)) * 8)
+                if twins:
+                    bounds = minimum(bounds, (bounds - tail_square + tails * (tail_factor - tails)) * TWIN_FACTOR)
                     store(run.bounds, 16 * i, bounds)
+                    if margin == 0:  # a fixed number is reranked, so the twin must take one of their places
+                        estimates = bounds
             store(run.estimates, 0, estimates)
             mask = at_most(bounds, limit(short)) & ((1 << min(size - 16 * offset, 16)) - 1)
             while mask:

@@ -1,0 +1,1 @@
+"""The cluster engine: stock Elasticsearch or OpenSearch holds everything, and this process only caches."""

@@ -1,0 +1,165 @@
+"""The two ways to find candidates: by the sketches in the nearest cells, or by counting shared tokens.
+
+A finder lays a hasher's entries out for a document, and writes the query that scores the candidates.
+"""
+
+import itertools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+
+import numpy as np
+
+from lshknn.engines.cluster import scripts
+from lshknn.engines.cluster.client import Json
+from lshknn.hashing.base import Effort, Entries, Hasher, Prices, Step, TokenHasher, squares
+from lshknn.hashing.cells import Cells
+from lshknn.vectors import Floats
+
+MAX_WINDOW = 10_000  # a stock cluster rescores no more
+MAX_PROBES = 8192  # well within the terms that a query may have, and the ranks that a character can hold
+PRICES = Prices(
+    projection_weight=0.1,
+    centroid_dimension=0.1,
+    cell=6000.0,
+    entry=150.0,
+    entry_dimension=0.9,
+    entry_byte=0.1,
+    rerank=1200.0,
+    rerank_dimension=2.5,
+)
+
+
+class Finder(ABC):
+    hasher: Hasher
+
+    def __init__(self, generation: int) -> None:
+        self.generation, self.slot, self._mark = generation, generation % 2, f"{generation:x}:"
+
+    def terms(self, tokens: list[int]) -> list[str]:
+        mark = self._mark
+        return [mark + str(token) for token in tokens]
+
+    def lay_out(self, vectors: Floats) -> Iterator[tuple[list[int], bytes]]:
+        """The tokens and the sketches of each vector."""
+        entries = self.hasher.encode(vectors)
+        order = np.argsort(entries.owners, kind="stable")
+        sketches = self._sketches(entries)[order]
+        tokens, data, size = entries.tokens[order].tolist(), sketches.tobytes(), sketches.shape[1]
+        for start, end in itertools.pairwise([0, *np.cumsum(np.bincount(entries.owners)).tolist()]):
+            yield tokens[start:end], data[start * size : end * size]
+
+    def _sketches(self, entries: Entries) -> np.ndarray:
+        """A row of bytes for each entry."""
+        return np.empty((len(entries.tokens), 0), np.uint8)
+
+    @abstractmethod
+    def window(self, effort: Effort, k: int) -> int:
+        """How many candidates are reranked."""
+
+    @abstractmethod
+    def candidates(self, query: Floats, effort: Effort) -> Json:
+        """The query that matches them, and scores the more promising higher."""
+
+    def next_efforts(self, effort: Effort | None, recall: float, k: int, count: int) -> dict[str, Step]:
+        steps = self._steps(effort, recall, k, count)
+        return {way: step for way, step in steps.items() if self.window(step.effort, k) <= MAX_WINDOW}
+
+    def _steps(self, effort: Effort | None, recall: float, k: int, count: int) -> dict[str, Step]:
+        return self.hasher.next_efforts(effort, recall, k, count)
+
+
+def finder_for(hasher: Hasher, generation: int) -> Finder:
+    if isinstance(hasher, TokenHasher):
+        return TokenFinder(hasher, generation)
+    assert isinstance(hasher, Cells)
+    return SketchFinder(hasher, generation)
+
+
+class TokenFinder(Finder):
+    hasher: TokenHasher
+
+    def __init__(self, hasher: TokenHasher, generation: int) -> None:
+        super().__init__(generation)
+        self.hasher = hasher
+
+    def window(self, effort: Effort, k: int) -> int:
+        return math.ceil(effort.reach * k)
+
+    def candidates(self, query: Floats, effort: Effort) -> Json:
+        terms = self.terms(self.hasher.query_tokens(query[None])[0].tolist())
+        votes = [{"constant_score": {"filter": {"term": {"tokens": term}}}} for term in terms]
+        return {"script_score": {"query": {"bool": {"should": votes}}, "script": {"source": scripts.VOTES}}}
+
+
+class SketchFinder(Finder):
+    """One request cannot stop early, so effort is fixed: it probes `reach` cells, and reranks `margin` × k items."""
+
+    hasher: Cells
+
+    def __init__(self, hasher: Cells, generation: int) -> None:
+        super().__init__(generation)
+        self.hasher, self._weight = hasher, float(hasher.metric != "dot")
+        # Dimensions in the order that a script meets them in, going through a code byte by byte.
+        order = np.arange(hasher.width).reshape(-1, 8 // hasher.bits, 4).transpose(0, 2, 1).ravel()
+        self._projection, self._centroids = hasher.projection.take(order, 1), hasher.centroids.take(order, 1)
+        self._half_squares = squares(self._centroids) * np.float32(self._weight / 2)
+
+    def probes(self, effort: Effort) -> int:
+        return min(math.ceil(effort.reach), len(self._centroids), MAX_PROBES)
+
+    def window(self, effort: Effort, k: int) -> int:
+        return math.ceil(effort.margin * k)
+
+    def candidates(self, query: Floats, effort: Effort) -> Json:
+        hasher, weight, probes = self.hasher, self._weight, self.probes(effort)
+        placed = hasher.space.queries(query[None], hasher.metric)[0]
+        point = placed @ self._projection
+        scores = self._half_squares - self._centroids @ point
+        cells = scores.argpartition(probes - 1)[:probes]
+        cells = cells[scores[cells].argsort()]
+        ranks = np.full(len(scores), scripts.FIRST_CHARACTER, "<u2")
+        ranks[cells] = np.arange(probes) + scripts.FIRST_CHARACTER + 1
+
+        # The query is quantised afresh for each cell, so that its precision keeps step with its distance from there.
+        offsets = point - weight * self._centroids[cells]
+        steps = np.maximum(np.abs(offsets).max(axis=1), 1e-18) / scripts.PEAK
+        levels = np.rint(offsets / steps[:, None])
+        text = (levels + (scripts.FIRST_CHARACTER + scripts.PEAK)).astype(np.uint8).tobytes().decode()
+        # Three factors of what the projection dropped, then three for each cell.
+        factors = np.empty((1 + probes, 3))
+        tail = math.sqrt(max(placed @ placed - point @ point, 0)) * hasher.drops_dimensions
+        factors[0] = weight * hasher.drops_dimensions, weight * tail * tail, 2 * hasher.tail_cosine * tail
+        factors[1:, 0] = squares(offsets) if weight else 2 * scores[cells]
+        factors[1:, 1] = 2 * steps
+        factors[1:, 2] = steps * levels.sum(axis=1) * ((1 << hasher.bits) - 1)
+        parameters = {
+            "width": hasher.width,
+            "ranks": ranks.tobytes().decode("utf-16-le"),
+            "queries": text,
+            "factors": factors.ravel().tolist(),
+        }
+        members = {"bool": {"filter": {"terms": {"tokens": self.terms(cells.tolist())}}}}
+        script = {"source": scripts.estimate(hasher.bits, self.slot), "params": parameters}
+        return {"script_score": {"query": members, "script": script}}
+
+    def _sketches(self, entries: Entries) -> np.ndarray:
+        assert entries.sketches is not None
+        codes, scales, norms, tails = entries.sketches
+        head = np.rec.fromarrays([entries.tokens, norms * self._weight, scales, tails], dtype=scripts.SKETCH_HEAD)
+        return np.hstack([np.asarray(head).view(np.uint8).reshape(len(head), -1), codes.astype("<u4").view(np.uint8)])
+
+    def _steps(self, effort: Effort | None, recall: float, k: int, count: int) -> dict[str, Step]:
+        if effort is None:
+            return {"start": Step(Effort(1.0, 1.5))}
+        hasher, (reach, margin), cells = self.hasher, effort, len(self._centroids)
+        growth = 1.6 if recall < 0.8 or recall > 0.985 else 1.25  # strides are short only where targets usually lie
+        wider, deeper = Effort(math.ceil(reach * growth), margin), Effort(reach, margin * growth)
+        members = count * (1 + hasher.spill) / cells
+        per_cell = PRICES.cell + members * PRICES.per_entry(hasher.width, hasher.bits, hasher.dim)
+        steps = {}
+        if reach < min(cells, MAX_PROBES):
+            steps["reach"] = Step(wider, (wider.reach - reach) * per_cell)
+        if margin * k < count:
+            steps["margin"] = Step(deeper, (deeper.margin - margin) * k * PRICES.per_rerank(hasher.dim))
+        return steps

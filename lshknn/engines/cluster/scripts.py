@@ -1,0 +1,93 @@
+"""The Painless sources. There are a fixed few, as a cluster limits how many it compiles. Data travels as parameters.
+
+A score is a float32 that may not be negative, so it only selects. Distances are doubles, from a sort or a script field.
+"""
+
+import functools
+
+from lshknn.hashing.cells import TWIN_CELLS, TWIN_FACTOR
+from lshknn.vectors import Metric
+
+ALARM = 3e38  # the score of a stray: above any that `score` gives
+FIRST_CHARACTER, PEAK = 32, 47  # numbers travel as text, which a script reads fastest: -PEAK .. PEAK fits in ASCII
+SKETCH_HEAD = [("cell", "<u2"), ("square", "<f4"), ("scale", "<f4"), ("tail", "<f4")]
+
+_FLOAT_AT = """
+float at(byte[] b, int i) {
+  return Float.intBitsToFloat((b[i] & 255) | (b[i + 1] & 255) << 8 | (b[i + 2] & 255) << 16 | b[i + 3] << 24);
+}"""
+
+# Falls as the value rises, and keeps 22 bits of it at any scale and either sign: floats order as their bits do.
+_SCORE = """
+double score(double value) {
+  int size = Float.floatToIntBits((float) Math.abs(value)) >> 1;
+  return Float.intBitsToFloat(value < 0 ? 0x3FC00000 + size : 0x3FC00000 - size);
+}"""
+
+_SUMS = {
+    "l2": ("a += (x - q) * (x - q);", "Math.sqrt(a)"),
+    "cosine": ("a += x * q; b += x * x; c += q * q;", "Math.min(Math.max(1 - a / Math.sqrt(b * c), 0.0), 2.0)"),
+    "dot": ("a += x * q;", "0.0 - a"),
+}
+
+
+def _source(*parts: str) -> str:
+    return " ".join(" ".join(parts).split())
+
+
+def _distance(metric: Metric) -> str:
+    step, result = _SUMS[metric]
+    return f"""{_FLOAT_AT}
+    double distance(BytesRef item, String text) {{
+      byte[] query = Base64.getDecoder().decode(text); byte[] bytes = item.bytes; int start = item.offset;
+      double a = 0, b = 0, c = 0;
+      for (int i = 0; i < query.length; i += 4) {{ double x = at(bytes, start + i), q = at(query, i); {step} }}
+      return {result};
+    }}"""
+
+
+@functools.cache
+def distance(metric: Metric) -> str:
+    return _source(_distance(metric), "return distance(doc['vector'].value, params.query);")
+
+
+@functools.cache
+def rerank(metric: Metric) -> str:
+    """Given a `generation`, it raises the alarm for a stray. `shift` and `unit` keep the distance within 22 bits."""
+    body = f"""
+    if (params.generation != null && doc[params.slot].value != params.generation) return {ALARM};
+    return score((distance(doc['vector'].value, params.query) + (double) params.shift) * (double) params.unit);"""
+    return _source(_distance(metric), _SCORE, body)
+
+
+VOTES = "_score + doc['lot'].value / 4e9"  # ties go by lot, so that every copy of a shard picks the same
+
+
+@functools.cache
+def estimate(bits: int, slot: int) -> str:
+    """The estimate of kernels/scan.py. finders.SketchFinder makes the sketches and the parameters.
+
+    An item that is filed in two cells has two sketches, and is judged by that of the cell nearer to the query.
+    """
+    fields, zero = 8 // bits, FIRST_CHARACTER + PEAK
+    products = " + ".join(
+        f"((int) queries.charAt(j + {field}) - {zero}) * (code >> {bits * field} & {(1 << bits) - 1})"
+        for field in range(fields)
+    )
+    body = f"""
+    BytesRef sketches = doc['sketch{slot}'].value; byte[] bytes = sketches.bytes;
+    String ranks = params.ranks, queries = params.queries; List factors = params.factors;
+    int width = params.width, size = 14 + width / {fields}, start = sketches.offset, rank = 65536;
+    for (int i = start; i < sketches.offset + sketches.length; i += size) {{
+      int found = (int) ranks.charAt((bytes[i] & 255) | (bytes[i + 1] & 255) << 8) - {FIRST_CHARACTER + 1};
+      if (found >= 0 && found < rank) {{ rank = found; start = i; }}
+    }}
+    int sum = 0, j = rank * width, end = start + size;
+    for (int i = start + 14; i < end; i++) {{ int code = bytes[i]; sum += {products}; j += {fields}; }}
+    int f = 3 + 3 * rank;
+    double kept = (double) factors.get(f) + at(bytes, start + 2)
+      - at(bytes, start + 6) * (sum * (double) factors.get(f + 1) - (double) factors.get(f + 2));
+    double tail = at(bytes, start + 10), weight = (double) factors.get(0);
+    double value = kept + (double) factors.get(1) + tail * (weight * tail - (double) factors.get(2));
+    return score(rank < {TWIN_CELLS} && weight > 0 ? Math.min(value, {TWIN_FACTOR} * kept) : value);"""
+    return _source(_FLOAT_AT, _SCORE, body)

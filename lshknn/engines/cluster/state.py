@@ -1,0 +1,83 @@
+"""What this process knows of one collection. It may be a second old, which can slow a search but never falsify it."""
+
+import time
+from typing import NamedTuple
+
+from lshknn.engines.cluster import search
+from lshknn.engines.cluster.catalogue import Catalogue, Entry, Versioned
+from lshknn.engines.cluster.client import Client, Json
+from lshknn.engines.cluster.finders import MAX_WINDOW, Finder, finder_for
+from lshknn.engines.protocol import Ask, Status
+from lshknn.errors import NotFound, Unavailable
+
+FRESH_SECONDS = 1.0
+
+
+class Survey(NamedTuple):
+    """A collection at one moment."""
+
+    entry: Entry
+    finder: Finder | None
+    status: Status
+    strays: int
+
+    def plan(self, ask: Ask) -> search.Plan | None:
+        """What meets the target, or None if only exact search is known to."""
+        if not (self.finder and (effort := self.status.effort(ask))):
+            return None
+        window = ask.candidates or max(ask.k, self.finder.window(effort, ask.k))
+        return search.Plan(self.finder, effort, window) if window <= MAX_WINDOW else None
+
+
+class State:
+    def __init__(self, client: Client, catalogue: Catalogue, entry: Entry) -> None:
+        self.client, self.catalogue = client, catalogue
+        self.name, self.index, self.settings = entry.name, entry.index, entry.settings
+        self._finders: dict[int, Finder] = {}
+        self._survey: tuple[float, Survey] | None = None
+
+    def entry(self) -> Versioned:
+        found = self.catalogue.find(self.name)
+        if not found or found.entry.index != self.index:
+            raise NotFound(f"there is no collection named {self.name!r}")
+        return found
+
+    def finders(self) -> tuple[Entry, list[Finder]]:
+        """The entry as it is now, and the finders of its live and coming generations."""
+        for _ in self.client.tries():
+            entry = self.entry().entry
+            finders = [self._finder(entry, generation) for generation in (entry.live, entry.coming) if generation]
+            if all(finders):
+                self._finders = {finder.generation: finder for finder in finders if finder}
+                return entry, [finder for finder in finders if finder]
+        raise Unavailable(f"the model of {self.name!r} is missing from the catalogue")
+
+    def survey(self) -> Survey:
+        start, (entry, finders) = time.monotonic(), self.finders()
+        finder, calibration = finders[0] if entry.live else None, entry.calibration
+        queries: list[Json] = [{"match_all": {}}]
+        if finder:
+            queries += [{"range": {"stored": {"gt": entry.measured}}}, {"bool": {"should": search.strays(entry.live)}}]
+        count, newer, strays = [*self.count(queries), 0, 0][:3]
+        written = calibration.written + newer if calibration else count
+        survey = Survey(entry, finder, Status(count, written, finder.hasher if finder else None, calibration), strays)
+        self._survey = start, survey
+        return survey
+
+    def recent_survey(self) -> Survey:
+        if not (known := self._survey):
+            return self.survey()
+        if time.monotonic() > known[0] + FRESH_SECONDS:
+            self._survey = time.monotonic(), known[1]  # so that other threads go on meanwhile
+            return self.survey()
+        return known[1]
+
+    def count(self, queries: list[Json]) -> list[int]:
+        bodies = [{"size": 0, "track_total_hits": True, "query": query} for query in queries]
+        return [hits["total"]["value"] for hits in self.client.search(f"counting {self.name!r}", self.index, bodies)]
+
+    def _finder(self, entry: Entry, generation: int) -> Finder | None:
+        if finder := self._finders.get(generation):
+            return finder
+        hasher = self.catalogue.hasher(entry, generation)
+        return finder_for(hasher, generation) if hasher else None

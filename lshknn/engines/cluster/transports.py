@@ -1,0 +1,80 @@
+"""One attempt at one request: to the nodes of a URL, or through the user's own client."""
+
+import os
+from typing import Any, NamedTuple, Protocol
+
+import elastic_transport
+from pydantic_core import from_json
+
+from lshknn.errors import InvalidInput
+
+JSON, LINES = "application/json", "application/x-ndjson"
+
+
+class Reply(NamedTuple):
+    status: int
+    body: Any
+
+
+class Transport(Protocol):
+    def send(self, method: str, target: str, body: bytes | None, kind: str, timeout: float) -> Reply:
+        """Any status is a reply. Where none comes, raise elastic_transport's error."""
+
+    def close(self) -> None: ...
+
+
+class _Json(elastic_transport.JsonSerializer):
+    def json_loads(self, data: bytes) -> Any:
+        return from_json(data)
+
+
+class Nodes:
+    """Requests go to the nodes in turn, and one that has failed is left alone for a while.
+
+    This is the layer below the `elasticsearch` package, which itself refuses OpenSearch and other major versions.
+    """
+
+    def __init__(self, nodes: list[elastic_transport.NodeConfig]) -> None:
+        self._nodes = nodes
+        self._connect()
+
+    def send(self, method: str, target: str, body: bytes | None, kind: str, timeout: float) -> Reply:
+        if self._process != os.getpid():  # after a fork: on a shared socket, each process could get the other's reply
+            self._connect()
+        meta, content = self._transport.perform_request(
+            method, target, body=body, headers={"content-type": kind}, request_timeout=timeout
+        )
+        return Reply(meta.status, content)
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def _connect(self) -> None:
+        self._transport = elastic_transport.Transport(
+            self._nodes, serializers={JSON: _Json(), LINES: _Json()}, max_retries=0, meta_header=False
+        )
+        self._process = os.getpid()
+
+
+class OwnClient:
+    """An `elasticsearch.Elasticsearch`, with its hosts, credentials and TLS settings. It stays the user's to close."""
+
+    def __init__(self, client: object) -> None:
+        import elasticsearch  # slow to import, unless the user has done so
+
+        if not isinstance(client, elasticsearch.Elasticsearch):
+            raise InvalidInput(f"a store is a path, a URL or an Elasticsearch client, not {type(client).__name__}")
+        self._client, self._api_error = client, elasticsearch.ApiError
+
+    def send(self, method: str, target: str, body: bytes | None, kind: str, timeout: float) -> Reply:
+        client = self._client.options(request_timeout=timeout, max_retries=0)
+        try:
+            response = client.perform_request(method, target, headers={"accept": JSON, "content-type": kind}, body=body)
+        except self._api_error as error:
+            if error.meta.status < 300:
+                raise InvalidInput("this client works with Elasticsearch alone: for OpenSearch, give a URL") from None
+            return Reply(error.meta.status, error.body)
+        return Reply(response.meta.status, response.body)
+
+    def close(self) -> None:
+        pass

@@ -1,0 +1,141 @@
+"""Bulk writes. A reply is a success even where items have failed, so each item's fate is followed to the end."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from pydantic_core import to_json
+
+from lshknn.engines.cluster.client import Passing, TooLarge, failure
+from lshknn.engines.cluster.layout import Record, documents
+from lshknn.engines.cluster.state import State
+from lshknn.errors import Error, NotFound, PartialWrite, Unauthorized, Unavailable
+from lshknn.threads import in_parallel
+
+BULK_BYTES, BULK_ITEMS = 4 << 20, 1000
+IN_FLIGHT = 3  # so that the cluster indexes one bulk while the next is hashed
+MISSING, CONFLICT = 404, 409
+
+
+class Action(NamedTuple):
+    id: str
+    lines: bytes
+
+
+class Write:
+    """One call's writes to a collection, in as many bulks as they take."""
+
+    def __init__(self, state: State, wait: bool) -> None:
+        self._state, self._doing = state, f"writing to {state.name!r}"
+        self._wait, self._refresh_is_owed = wait, False
+        self._statuses: dict[str, int] = {}
+        self._failures: dict[str, Error] = {}
+        self._outage: Error | None = None  # once a whole bulk has failed, no other is sent
+
+    def index(self, records: Sequence[Record], prepare: Callable[[Sequence[Record]], Sequence[Record]] = list) -> None:
+        """Store records, each only if it is still at its version, if it has one."""
+
+        def actions(part: slice) -> list[Action]:
+            ready = prepare(records[part])
+            sources = documents(ready, self._state.finders()[1], self._state.settings)
+            return [_index_action(record, source) for record, source in zip(ready, sources, strict=True)]
+
+        sizes = [3 * (record.vector.nbytes + len(record.json or b"")) // 2 + 300 for record in records]
+        self._run([record.id for record in records], sizes, actions)
+
+    def delete(self, ids: Sequence[str]) -> None:
+        def actions(part: slice) -> list[Action]:
+            return [Action(id, to_json({"delete": {"_id": id}})) for id in ids[part]]
+
+        self._run(ids, [0] * len(ids), actions)
+
+    def ended_with(self, status: int) -> list[str]:
+        return [id for id, found in self._statuses.items() if found == status]
+
+    def give_up(self, ids: Sequence[str], error: Error) -> None:
+        self._failures |= dict.fromkeys(ids, error)
+
+    def finish(self) -> None:
+        """Make what was written searchable, and raise if anything was not written."""
+        error = next(iter(self._failures.values()), None)
+        written = any(status < 300 for status in self._statuses.values())
+        if isinstance(error, NotFound) or (isinstance(error, Unauthorized) and not written):
+            raise error
+        if self._refresh_is_owed and written and not self._outage:
+            try:
+                refresh(self._state)
+            except Unavailable as unrefreshed:
+                if not error:
+                    raise Unavailable(f"all was written, but may not be searchable yet: {unrefreshed}") from None
+        if error:
+            ids = list(self._failures)
+            shown = ", ".join(f"{id!r:.60}" for id in ids[:5]) + ", ..." * (len(ids) > 5)
+            others = "; the others were" if written else ""
+            raise PartialWrite(f"{len(ids):,} of the items may not have been written ({shown}){others}: {error}", ids)
+
+    def _run(self, ids: Sequence[str], sizes: list[int], actions: Callable[[slice], list[Action]]) -> None:
+        parts = list(_bulks(sizes))
+        self._refresh_is_owed |= self._wait and len(parts) > 1
+
+        def run(part: slice) -> None:
+            for id in ids[part]:
+                self._statuses.pop(id, None)
+            try:
+                if self._outage:
+                    raise self._outage
+                self._send(actions(part))
+            except Error as error:
+                self._outage = error
+                self.give_up([id for id in ids[part] if id not in self._statuses], error)
+
+        in_parallel(run, parts, IN_FLIGHT)
+
+    def _send(self, actions: list[Action]) -> None:
+        client = self._state.client
+        # Without `require_alias`, a write to a collection that has just been dropped would make a new index.
+        target = f"/{self._state.index}/_bulk?require_alias=true&filter_path=items.*.status,items.*.error"
+        target += "&refresh=true" * (self._wait and not self._refresh_is_owed)
+        error: Error = Unavailable(f"{self._doing} failed: the time-out is too short")
+        for timeout in client.tries():
+            try:
+                items = client.once(self._doing, "POST", target, [lines for _, lines in actions], timeout).body["items"]
+            except TooLarge as refusal:
+                if len(actions) == 1:
+                    self.give_up([actions[0].id], refusal)
+                else:
+                    self._send(actions[: len(actions) // 2])
+                    self._send(actions[len(actions) // 2 :])
+                return
+            except Passing as passing:
+                error = passing
+                continue
+            again = []
+            for action, item in zip(actions, items, strict=True):
+                (result,) = item.values()
+                if "error" not in result or result["status"] == CONFLICT:
+                    self._statuses[action.id] = result["status"]
+                elif isinstance(problem := failure(self._doing, result["status"], result), Passing):
+                    again.append(action)
+                    error = problem
+                else:
+                    self.give_up([action.id], problem)
+            if not (actions := again):
+                return
+        raise error
+
+
+def refresh(state: State) -> None:
+    state.client.call(f"refreshing {state.name!r}", "POST", f"/{state.index}/_refresh")
+
+
+def _index_action(record: Record, source: bytes) -> Action:
+    condition = b',"if_seq_no":%d,"if_primary_term":%d' % record.version if record.version else b""
+    return Action(record.id, b'{"index":{"_id":%b%b}}\n%b' % (to_json(record.id), condition, source))
+
+
+def _bulks(sizes: list[int]) -> Iterator[slice]:
+    start = total = 0
+    for end, size in enumerate(sizes, 1):
+        total += size
+        if total >= BULK_BYTES or end - start == BULK_ITEMS or end == len(sizes):
+            yield slice(start, end)
+            start, total = end, 0
