@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench bench-cluster
 
 demo: .venv/.core
 	$(BIN)/lshknn demo
@@ -16,6 +16,9 @@ lint: .venv/.dev
 
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-cluster: .venv/.bench
+	$(BIN)/python -m benchmarks.cluster $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -18,6 +18,11 @@ MODES = {
 CLASSIC = ("ScaNN", "hnswlib", "faiss")
 
 
+def machine():
+    cpu = Path("/proc/cpuinfo").read_text().partition("model name")[2].partition(":")[2].partition("\n")[0].strip()
+    return f"{os.cpu_count()} cores of {cpu or platform.machine()}"
+
+
 def table(header, rows):
     lines = [header, ["---", *["---:"] * (len(header) - 1)], *rows]
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
@@ -82,9 +87,8 @@ def promise_tables(results):
 
 def write(results: dict, out: Path) -> str:
     out.mkdir(parents=True, exist_ok=True)
-    cpu = Path("/proc/cpuinfo").read_text().partition("model name")[2].partition(":")[2].partition("\n")[0].strip()
     sections = [
-        f"# Benchmark results\n\nWritten by `make bench` on {os.cpu_count()} cores of {cpu or platform.machine()},"
+        f"# Benchmark results\n\nWritten by `make bench` on {machine()},"
         f" with the `{INSTRUCTIONS}` kernels and Python {platform.python_version()}."
         " `<` marks a peer that never reached the recall; it is credited with the speed of its highest.\n"
     ]

@@ -21,7 +21,7 @@ class VectorSet:
     truth: np.ndarray  # queries × DEPTH rows of base, nearest first
 
     def recall(self, found, k=10):
-        pairs = zip(found, self.truth[:, :k].tolist(), strict=True)
+        pairs = zip(found, self.truth[: len(found), :k].tolist(), strict=True)
         return float(np.mean([len({int(row) for row in rows[:k]} & set(true)) for rows, true in pairs])) / k
 
 

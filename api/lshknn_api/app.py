@@ -15,6 +15,7 @@ from lshknn.errors import Error, PartialWrite, Unavailable
 from lshknn.local import Local, Store
 from lshknn.operations import OPERATIONS
 from lshknn_api import schema
+from lshknn_api.aknn import AKNN_OPERATIONS
 from lshknn_api.endpoint import Endpoint
 from lshknn_api.fast_lane import FastLane
 from lshknn_api.guard import Guard
@@ -46,7 +47,7 @@ def create_app(store: Store, api_key: str | None = None) -> ASGIApp:
         redoc_url=None,
         redirect_slashes=False,
     )
-    operations = (*OPERATIONS, *ITEM_OPERATIONS)
+    operations = (*OPERATIONS, *ITEM_OPERATIONS, *AKNN_OPERATIONS)
     for path in dict.fromkeys(kind.route.path for kind in operations):
         endpoint = Endpoint(engine, (kind for kind in operations if kind.route.path == path))
         app.router.routes.append(

@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections.abc import Iterable
 from typing import Any
+from urllib.parse import parse_qsl
 
 from anyio import CapacityLimiter
 from anyio.to_thread import run_sync
@@ -32,9 +33,14 @@ class Endpoint:
 
     def _answer(self, kind: type[Operation[Any]], scope: Scope, body: bytes) -> bytes:
         start, arguments, path = time.perf_counter(), parse(body), scope["path_params"]
-        if scope["query_string"]:
-            raise InvalidInput("this route takes no query parameters: its arguments go in a JSON body")
-        if "id" in path and arguments.setdefault("id", path["id"]) != path["id"]:
-            raise InvalidInput("id: the body names another item than the path does")
+        for key, value in parse_qsl(scope["query_string"].decode("latin-1"), keep_blank_values=True):
+            if key not in kind.route.query:
+                takes = f"only {', '.join(kind.route.query)}" if kind.route.query else "none, but a JSON body"
+                raise InvalidInput(f"{key!r:.60} is unknown: of query parameters, this route takes {takes}")
+            if key in kind.model_fields:
+                arguments[key] = value
+        for key in path.keys() - {"name"}:
+            if arguments.setdefault(key, path[key]) != path[key]:
+                raise InvalidInput(f"{key}: the body names another than the path does")
         name = check_name(path["name"]) if "name" in path else ""
         return to_reply(kind, kind.parse(arguments).perform(self._engine, name), scope, start)

@@ -7,11 +7,17 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from lshknn import limits
 from lshknn.operations.base import BASE64_PREFERENCE, NAME_PATTERN, Operation, reply_adapter
 from lshknn_api.problems import PROBLEM_TYPE, Problem
 
+_COUNT = {"type": "integer", "minimum": 1, "maximum": limits.K}
 _PARAMETERS = {
     "name": {"description": "The collection.", "schema": {"type": "string", "pattern": NAME_PATTERN}},
+    "type": {"description": "Any text, which the reply repeats.", "schema": {"type": "string", "minLength": 1}},
+    "k1": {"description": "Candidates; 99 by default.", "schema": _COUNT},
+    "k2": {"description": "Results; 10 by default.", "schema": _COUNT},
+    "pretty": {"description": "Accepted, with no effect.", "schema": {"type": "string"}},
     "id": {"description": "The item, percent-encoded.", "schema": {"type": "string", "minLength": 1}},
 }
 _PREFER = {
@@ -53,6 +59,7 @@ def describe(document: dict[str, Any], operations: Sequence[type[Operation[Any]]
             "description": description,
             "parameters": [
                 *({"name": key, "in": "path", "required": True, **_PARAMETERS[key]} for key in in_path),
+                *({"name": key, "in": "query", **_PARAMETERS[key]} for key in route.query),
                 _PREFER,
             ],
             "responses": {

@@ -81,7 +81,10 @@ class View(Protocol):
         """As `Hasher.next_efforts`, for the way that this engine searches."""
 
     def trial(self, items: Sample, k: int, effort: Effort | None) -> NDArray[np.float64]:
-        """The distances that `search_near` gives for each of the items, at the given effort, or exactly."""
+        """The distances that `search_near` gives for each of the items, at the given effort, or exactly.
+
+        Places that hashing leaves empty stay infinite. Were exact search to fill them, less effort would look better.
+        """
 
     def rehashed(self, hasher: Hasher) -> "View":
         """The items, now or as they were, under another hasher. Searches do not see it until it is published."""

@@ -1,5 +1,6 @@
 """The space that hash functions work in: centred and of unit scale, whatever the offset and scale of the data."""
 
+import math
 from typing import Self
 
 import numpy as np
@@ -48,3 +49,14 @@ class Space(Document):
     def queries(self, vectors: Floats, metric: Metric) -> Floats:
         """Under `dot` only a query's direction matters, and moving all items alike changes no ranking."""
         return directions(vectors).astype(np.float32) if metric == "dot" else self.items(vectors, metric)
+
+    def score(self, distance: float, query: Floats, metric: Metric) -> float:
+        """What a sketch estimates for an item at this distance: a square, or minus twice a product, in this space."""
+        if metric == "dot":
+            wide = query.astype(np.float64)
+            return 2 * self.gain * (distance + float(wide @ self.mean)) / (float(np.linalg.norm(wide)) or 1)
+        return (distance * distance if metric == "l2" else 2 * distance) * self.gain**2
+
+    def distance(self, square: float, metric: Metric) -> float:
+        """The inverse of `score`, under `l2` and `cosine`."""
+        return math.sqrt(square) / self.gain if metric == "l2" else square / self.gain**2 / 2

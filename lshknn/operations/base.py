@@ -24,6 +24,7 @@ class Route(NamedTuple):
     reply: Any  # the type of the reply, as pydantic writes and reads it
     writes: bool = False
     slow: bool = False  # it may take minutes, so a client sets no limit on its wait
+    query: tuple[str, ...] = ()  # the query parameters that it takes; those that are no field have no effect
 
 
 class Operation(BaseModel, Generic[Reply]):

@@ -18,7 +18,7 @@ def varied(count, metric, seed=0, dim=48):
 def test_recall_meets_its_target_on_unseen_queries(create, family, metric):
     vectors, queries = varied(6000, metric), varied(1000, metric, seed=1)
     shop = create(vectors, metric, family)
-    for k, count in ((1, 1000), (3, 600), (10, 300), (40, 200), (100, 100)):
+    for k, count in ((1, 1000), (3, 600), (10, 300), (50, 200), (150, 100)):
         for target in (0.8, 0.95):
             found = shop.search_batch(queries[:count], k, recall=target)
             assert recall_of(found.ids, vectors, queries[:count], metric) >= target - 0.015, (k, target)
@@ -66,6 +66,14 @@ def test_an_item_unlike_any_in_the_fit_finds_itself(create):
     novel = vectors[:50] + np.pad(3 * clustered(50, 48, seed=1), ((0, 0), (48, 0)))
     shop.upsert([f"new{i}" for i in range(50)], novel)
     assert shop.search_batch(novel, 1, recall=0.8).distances.max() == 0
+
+
+@pytest.mark.parametrize("metric", ["l2", "cosine"])
+def test_the_members_of_a_new_clump_of_near_duplicates_are_told_apart(create, metric):
+    vectors = np.vstack([clustered(6000), 5 + 0.01 * clustered(150, seed=1)])
+    shop = create(vectors[:6000], metric, "cells")
+    shop.upsert(range(6000, 6150), vectors[6000:])  # too few to prompt a calibration
+    assert recall_of(shop.search_batch(vectors[6000:], 3).ids, vectors, vectors[6000:], metric) > 0.98
 
 
 def test_more_candidates_find_more(create):

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 import ssl
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote
 
 from elastic_transport import NodeConfig
@@ -29,7 +29,7 @@ def parse(url: str, api_key: str | None, ca: str | None, prefix: str | None) -> 
     options = dict(parse_qsl(query, keep_blank_values=True))
     if not options.keys() <= {"ca", "prefix"}:
         raise InvalidInput("a cluster's URL takes only the options `ca` and `prefix`")
-    settings = {
+    settings: dict[str, Any] = {
         "headers": _authorization(credentials, api_key),
         "ssl_context": _trust(scheme.lower(), ca or options.get("ca")),
         "connections_per_node": CONNECTIONS,
@@ -39,7 +39,9 @@ def parse(url: str, api_key: str | None, ca: str | None, prefix: str | None) -> 
     except ValueError:
         raise InvalidInput("a host or port in the cluster's URL is malformed") from None
     nodes = list(dict.fromkeys(nodes))
-    return Address([dataclasses.replace(node, **settings) for node in nodes], prefix or options.get("prefix"))  # type: ignore[arg-type]
+    return Address(
+        [dataclasses.replace(node, **settings) for node in nodes], options.get("prefix") if prefix is None else prefix
+    )
 
 
 def _authorization(credentials: str, api_key: str | None) -> dict[str, str]:

@@ -7,6 +7,7 @@ import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,10 +15,14 @@ from lshknn.engines.cluster import scripts
 from lshknn.engines.cluster.client import Json
 from lshknn.hashing.base import Effort, Entries, Hasher, Prices, Step, TokenHasher, squares
 from lshknn.hashing.cells import Cells
+from lshknn.hashing.sketch import NOISE
 from lshknn.vectors import Floats
 
 MAX_WINDOW = 10_000  # a stock cluster rescores no more
 MAX_PROBES = 8192  # well within the terms that a query may have, and the ranks that a character can hold
+# An estimate errs in proportion to the distance from the centroid. So among items whose squared distance from the
+# query is less than this share of the centroid's, such as many near-duplicates, no fixed window is safe.
+CLUMP = 1 / 16
 PRICES = Prices(
     projection_weight=0.1,
     centroid_dimension=0.1,
@@ -28,6 +33,17 @@ PRICES = Prices(
     rerank=1200.0,
     rerank_dimension=2.5,
 )
+
+
+class Candidates(NamedTuple):
+    query: Json  # matches them, and scores the more promising higher
+    resolution: float = 0.0  # items nearer than this are too alike for their scores to tell apart
+
+
+class Probe(NamedTuple):
+    members: Json  # the clause that matches the members of the cells
+    parameters: Json  # for scripts.estimate
+    resolution: float
 
 
 class Finder(ABC):
@@ -58,8 +74,7 @@ class Finder(ABC):
         """How many candidates are reranked."""
 
     @abstractmethod
-    def candidates(self, query: Floats, effort: Effort) -> Json:
-        """The query that matches them, and scores the more promising higher."""
+    def candidates(self, query: Floats, effort: Effort) -> Candidates: ...
 
     def next_efforts(self, effort: Effort | None, recall: float, k: int, count: int) -> dict[str, Step]:
         steps = self._steps(effort, recall, k, count)
@@ -86,10 +101,10 @@ class TokenFinder(Finder):
     def window(self, effort: Effort, k: int) -> int:
         return math.ceil(effort.reach * k)
 
-    def candidates(self, query: Floats, effort: Effort) -> Json:
+    def candidates(self, query: Floats, effort: Effort) -> Candidates:
         terms = self.terms(self.hasher.query_tokens(query[None])[0].tolist())
         votes = [{"constant_score": {"filter": {"term": {"tokens": term}}}} for term in terms]
-        return {"script_score": {"query": {"bool": {"should": votes}}, "script": {"source": scripts.VOTES}}}
+        return Candidates({"script_score": {"query": {"bool": {"should": votes}}, "script": {"source": scripts.VOTES}}})
 
 
 class SketchFinder(Finder):
@@ -111,8 +126,14 @@ class SketchFinder(Finder):
     def window(self, effort: Effort, k: int) -> int:
         return math.ceil(effort.margin * k)
 
-    def candidates(self, query: Floats, effort: Effort) -> Json:
-        hasher, weight, probes = self.hasher, self._weight, self.probes(effort)
+    def candidates(self, query: Floats, effort: Effort) -> Candidates:
+        clause, parameters, resolution = self.probe(query, self.probes(effort), 0)
+        script = {"source": scripts.estimate(self.hasher.bits, self.slot), "params": parameters}
+        return Candidates({"script_score": {"query": {"bool": {"filter": clause}}, "script": script}}, resolution)
+
+    def probe(self, query: Floats, probes: int, margin: float) -> Probe:
+        """For estimates that are `margin` deviations too low."""
+        hasher, weight = self.hasher, self._weight
         placed = hasher.space.queries(query[None], hasher.metric)[0]
         point = placed @ self._projection
         scores = self._half_squares - self._centroids @ point
@@ -123,25 +144,24 @@ class SketchFinder(Finder):
 
         # The query is quantised afresh for each cell, so that its precision keeps step with its distance from there.
         offsets = point - weight * self._centroids[cells]
-        steps = np.maximum(np.abs(offsets).max(axis=1), 1e-18) / scripts.PEAK
+        steps, lengths = np.maximum(np.abs(offsets).max(axis=1), 1e-18) / scripts.PEAK, squares(offsets)
         levels = np.rint(offsets / steps[:, None])
         text = (levels + (scripts.FIRST_CHARACTER + scripts.PEAK)).astype(np.uint8).tobytes().decode()
         # Three factors of what the projection dropped, then three for each cell.
         factors = np.empty((1 + probes, 3))
         tail = math.sqrt(max(placed @ placed - point @ point, 0)) * hasher.drops_dimensions
-        factors[0] = weight * hasher.drops_dimensions, weight * tail * tail, 2 * hasher.tail_cosine * tail
-        factors[1:, 0] = squares(offsets) if weight else 2 * scores[cells]
+        agreement = hasher.tail_cosine + margin * hasher.tail_noise
+        factors[0] = weight * hasher.drops_dimensions, weight * tail * tail, 2 * agreement * tail
+        factors[1:, 0] = lengths if weight else 2 * scores[cells]
         factors[1:, 1] = 2 * steps
-        factors[1:, 2] = steps * levels.sum(axis=1) * ((1 << hasher.bits) - 1)
+        factors[1:, 2] = steps * levels.sum(axis=1) * (1 - (1 << hasher.bits)) + 2 * NOISE * margin * np.sqrt(lengths)
         parameters = {
-            "width": hasher.width,
             "ranks": ranks.tobytes().decode("utf-16-le"),
             "queries": text,
             "factors": factors.ravel().tolist(),
         }
-        members = {"bool": {"filter": {"terms": {"tokens": self.terms(cells.tolist())}}}}
-        script = {"source": scripts.estimate(hasher.bits, self.slot), "params": parameters}
-        return {"script_score": {"query": members, "script": script}}
+        resolution = hasher.space.distance(CLUMP * (float(lengths[0]) + tail * tail), hasher.metric) if weight else 0.0
+        return Probe({"terms": {"tokens": self.terms(cells.tolist())}}, parameters, resolution)
 
     def _sketches(self, entries: Entries) -> np.ndarray:
         assert entries.sketches is not None
@@ -151,7 +171,7 @@ class SketchFinder(Finder):
 
     def _steps(self, effort: Effort | None, recall: float, k: int, count: int) -> dict[str, Step]:
         if effort is None:
-            return {"start": Step(Effort(1.0, 1.5))}
+            return {"start": Step(Effort(math.ceil(k * len(self._centroids) / count), 1.5))}
         hasher, (reach, margin), cells = self.hasher, effort, len(self._centroids)
         growth = 1.6 if recall < 0.8 or recall > 0.985 else 1.25  # strides are short only where targets usually lie
         wider, deeper = Effort(math.ceil(reach * growth), margin), Effort(reach, margin * growth)

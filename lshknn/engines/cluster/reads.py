@@ -3,9 +3,9 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 
+from lshknn.engines.cluster.bodies import NO_SOURCE
 from lshknn.engines.cluster.client import Json, shortfall
 from lshknn.engines.cluster.layout import RECORD_FIELDS, Record, record_of
-from lshknn.engines.cluster.search import NO_SOURCE
 from lshknn.engines.cluster.state import State
 from lshknn.errors import Error
 

@@ -8,12 +8,12 @@ import contextlib
 import secrets
 from typing import Any
 
-from lshknn.engines.cluster import reads, search
+from lshknn.engines.cluster import bodies, reads
 from lshknn.engines.cluster.catalogue import Entry
 from lshknn.engines.cluster.layout import RECORD_FIELDS, record_of
 from lshknn.engines.cluster.state import State
 from lshknn.engines.cluster.writes import Write, refresh
-from lshknn.errors import Conflict, Error, NotFound
+from lshknn.errors import Conflict, Error, NotFound, PartialWrite, Unavailable
 from lshknn.hashing.base import Hasher
 
 
@@ -62,13 +62,16 @@ def _withdraw(state: State, generation: int) -> None:
 def _give_entries(state: State, generation: int) -> None:
     """Write the strays again. One that has changed meanwhile is skipped: its writer has given it the entries."""
     refresh(state)
-    for hits in reads.pages(state, {"bool": {"should": search.strays(generation)}}, RECORD_FIELDS):
+    for hits in reads.pages(state, {"bool": {"should": bodies.strays(generation)}}, RECORD_FIELDS):
         entry = state.entry().entry
         if generation not in (entry.live, entry.coming):
             raise _overtaken(state)
         write = Write(state, wait=False)
         write.index([record_of(hit) for hit in hits])
-        write.finish()
+        try:
+            write.finish()
+        except PartialWrite as error:  # nothing of the user's is at stake
+            raise Unavailable(f"the fit of {state.name!r} could not hash all items: {error}") from None
     refresh(state)
 
 

@@ -21,7 +21,7 @@ from lshknn.engines.embedded.indexes import Index, Searcher, SketchIndex, index_
 from lshknn.engines.embedded.kernels.rerank import Items
 from lshknn.engines.embedded.postings import Postings
 from lshknn.engines.embedded.snapshot import Snapshot
-from lshknn.engines.protocol import Ask, Sample
+from lshknn.engines.protocol import Sample
 from lshknn.errors import Unavailable
 from lshknn.hashing.base import Effort, Indices
 from lshknn.values import now
@@ -57,17 +57,10 @@ class Copy(NamedTuple):
         rows = np.random.default_rng(seed).choice(rows, min(size, len(rows)), replace=False)
         return Sample(rows.astype(np.int32), self.vectors[rows])
 
-    def rehearsal(self, finder: Finder) -> "Rehearsal":
+    def indexed(self, finder: Finder) -> Snapshot:
         index: Index = _FixedEffort(finder) if isinstance(finder, SketchFinder) else index_for(finder.hasher)
         bare = Snapshot.of(self.vectors, finder.hasher.metric)
-        return Rehearsal(replace(bare, index=index, postings=index.no_postings()).indexed(self.by_lot))
-
-
-class Rehearsal(NamedTuple):
-    snapshot: Snapshot
-
-    def distances(self, items: Sample, k: int, effort: Effort | None) -> NDArray[np.float64]:
-        return self.snapshot.nearest(items.vectors, Ask(k), effort, items.keys)[0]
+        return replace(bare, index=index, postings=index.no_postings()).indexed(self.by_lot)
 
 
 class _FixedEffort(SketchIndex):

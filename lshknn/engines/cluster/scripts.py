@@ -9,6 +9,7 @@ from lshknn.hashing.cells import TWIN_CELLS, TWIN_FACTOR
 from lshknn.vectors import Metric
 
 ALARM = 3e38  # the score of a stray: above any that `score` gives
+FAR = 1e300
 FIRST_CHARACTER, PEAK = 32, 47  # numbers travel as text, which a script reads fastest: -PEAK .. PEAK fits in ASCII
 SKETCH_HEAD = [("cell", "<u2"), ("square", "<f4"), ("scale", "<f4"), ("tail", "<f4")]
 
@@ -37,7 +38,7 @@ def _source(*parts: str) -> str:
 
 def _distance(metric: Metric) -> str:
     step, result = _SUMS[metric]
-    return f"""{_FLOAT_AT}
+    return f"""
     double distance(BytesRef item, String text) {{
       byte[] query = Base64.getDecoder().decode(text); byte[] bytes = item.bytes; int start = item.offset;
       double a = 0, b = 0, c = 0;
@@ -46,26 +47,8 @@ def _distance(metric: Metric) -> str:
     }}"""
 
 
-@functools.cache
-def distance(metric: Metric) -> str:
-    return _source(_distance(metric), "return distance(doc['vector'].value, params.query);")
-
-
-@functools.cache
-def rerank(metric: Metric) -> str:
-    """Given a `generation`, it raises the alarm for a stray. `shift` and `unit` keep the distance within 22 bits."""
-    body = f"""
-    if (params.generation != null && doc[params.slot].value != params.generation) return {ALARM};
-    return score((distance(doc['vector'].value, params.query) + (double) params.shift) * (double) params.unit);"""
-    return _source(_distance(metric), _SCORE, body)
-
-
-VOTES = "_score + doc['lot'].value / 4e9"  # ties go by lot, so that every copy of a shard picks the same
-
-
-@functools.cache
-def estimate(bits: int, slot: int) -> str:
-    """The estimate of kernels/scan.py. finders.SketchFinder makes the sketches and the parameters.
+def _estimate(bits: int) -> str:
+    """That of kernels/scan.py. finders.SketchFinder makes the sketches and the parameters.
 
     An item that is filed in two cells has two sketches, and is judged by that of the cell nearer to the query.
     """
@@ -74,20 +57,53 @@ def estimate(bits: int, slot: int) -> str:
         f"((int) queries.charAt(j + {field}) - {zero}) * (code >> {bits * field} & {(1 << bits) - 1})"
         for field in range(fields)
     )
+    return f"""
+    double estimate(BytesRef sketches, Map given) {{
+      String ranks = (String) given.get('ranks'), queries = (String) given.get('queries');
+      List factors = (List) given.get('factors'); byte[] bytes = sketches.bytes;
+      int width = queries.length() / (factors.size() / 3 - 1), size = 14 + width / {fields};
+      int start = sketches.offset, rank = 65536;
+      for (int i = start; i < sketches.offset + sketches.length; i += size) {{
+        int found = (int) ranks.charAt((bytes[i] & 255) | (bytes[i + 1] & 255) << 8) - {FIRST_CHARACTER + 1};
+        if (found >= 0 && found < rank) {{ rank = found; start = i; }}
+      }}
+      int sum = 0, j = rank * width, end = start + size, f = 3 + 3 * rank;
+      for (int i = start + 14; i < end; i++) {{ int code = bytes[i]; sum += {products}; j += {fields}; }}
+      double kept = (double) factors.get(f) + at(bytes, start + 2)
+        - at(bytes, start + 6) * (sum * (double) factors.get(f + 1) + (double) factors.get(f + 2));
+      double tail = at(bytes, start + 10), weight = (double) factors.get(0);
+      double value = kept + (double) factors.get(1) + tail * (weight * tail - (double) factors.get(2));
+      return rank < {TWIN_CELLS} && weight > 0 ? Math.min(value, {TWIN_FACTOR} * kept) : value;
+    }}"""
+
+
+_DISTANCE = "distance(doc['vector'].value, params.query)"
+_IS_STRAY = "doc[params.slot].value != params.generation"
+VOTES = "_score + doc['lot'].value / 4e9"  # ties go by lot, so that every copy of a shard picks the same
+
+
+@functools.cache
+def distance(metric: Metric) -> str:
+    return _source(_FLOAT_AT, _distance(metric), f"return {_DISTANCE};")
+
+
+@functools.cache
+def estimate(bits: int, slot: int) -> str:
+    return _source(_FLOAT_AT, _SCORE, _estimate(bits), f"return score(estimate(doc['sketch{slot}'].value, params));")
+
+
+@functools.cache
+def rerank(metric: Metric) -> str:
+    """Given a `generation`, it raises the alarm for a stray. `shift` and `unit` keep the distance within 22 bits."""
     body = f"""
-    BytesRef sketches = doc['sketch{slot}'].value; byte[] bytes = sketches.bytes;
-    String ranks = params.ranks, queries = params.queries; List factors = params.factors;
-    int width = params.width, size = 14 + width / {fields}, start = sketches.offset, rank = 65536;
-    for (int i = start; i < sketches.offset + sketches.length; i += size) {{
-      int found = (int) ranks.charAt((bytes[i] & 255) | (bytes[i + 1] & 255) << 8) - {FIRST_CHARACTER + 1};
-      if (found >= 0 && found < rank) {{ rank = found; start = i; }}
-    }}
-    int sum = 0, j = rank * width, end = start + size;
-    for (int i = start + 14; i < end; i++) {{ int code = bytes[i]; sum += {products}; j += {fields}; }}
-    int f = 3 + 3 * rank;
-    double kept = (double) factors.get(f) + at(bytes, start + 2)
-      - at(bytes, start + 6) * (sum * (double) factors.get(f + 1) - (double) factors.get(f + 2));
-    double tail = at(bytes, start + 10), weight = (double) factors.get(0);
-    double value = kept + (double) factors.get(1) + tail * (weight * tail - (double) factors.get(2));
-    return score(rank < {TWIN_CELLS} && weight > 0 ? Math.min(value, {TWIN_FACTOR} * kept) : value);"""
-    return _source(_FLOAT_AT, _SCORE, body)
+    if (params.generation != null && {_IS_STRAY}) return {ALARM};
+    return score(({_DISTANCE} + (double) params.shift) * (double) params.unit);"""
+    return _source(_FLOAT_AT, _SCORE, _distance(metric), body)
+
+
+@functools.cache
+def sieve(metric: Metric, bits: int) -> str:
+    """The distance of a stray, or of an item whose estimate is within `limit`. All others are FAR."""
+    body = f"""
+    return {_IS_STRAY} || estimate(doc[params.sketch].value, params) <= (double) params.limit ? {_DISTANCE} : {FAR};"""
+    return _source(_FLOAT_AT, _estimate(bits), _distance(metric), body)

@@ -1,25 +1,17 @@
-"""The body of a search, and the hits in its reply. One request finds the candidates and reranks them."""
+"""One search, as the requests that it takes. Nearly always that is one, which finds candidates and reranks them."""
 
+import math
+from collections.abc import Generator
 from typing import NamedTuple
 
-import numpy as np
-
-from lshknn.engines.cluster import scripts
+from lshknn.engines.cluster import bodies, scripts
 from lshknn.engines.cluster.client import Json
-from lshknn.engines.cluster.finders import Finder
-from lshknn.engines.cluster.layout import encoded
-from lshknn.hashing.base import Effort
-from lshknn.vectors import Floats, Metric
+from lshknn.engines.cluster.finders import SketchFinder
+from lshknn.engines.cluster.state import Plan, State
+from lshknn.engines.protocol import Ask
+from lshknn.vectors import Floats
 
-NO_SOURCE = {"_source": False, "stored_fields": "_none_", "track_total_hits": False}  # all comes from doc values
-
-
-class Plan(NamedTuple):
-    """How to search by hashing."""
-
-    finder: Finder
-    effort: Effort
-    window: int
+SAFE_MARGIN = 3.0  # deviations
 
 
 class Match(NamedTuple):
@@ -30,51 +22,50 @@ class Match(NamedTuple):
     fields: Json
 
 
-def strays(generation: int) -> list[Json]:
-    """The clauses that match the documents with no entries of a generation. A `must_not` would visit all others."""
-    return [{"range": {f"generation{generation % 2}": {side: generation}}} for side in ("lt", "gt")]
+Rounds = Generator[Json, Json, list[Match]]  # yields a body, is sent the `hits` of its reply, and returns the matches
 
 
-def exact(query: Floats, metric: Metric, k: int, conditions: Json) -> Json:
-    """`conditions` are clauses of a bool query, here and below."""
-    script = {"source": scripts.distance(metric), "params": {"query": encoded(query)}}
-    order = [{"_script": {"type": "number", "script": script, "order": "asc"}}, {"id": "asc"}]
-    return {"size": k, "query": {"bool": conditions}, "sort": order}
+def nearest(state: State, queries: Floats, ask: Ask, conditions: list[Json]) -> list[list[Match]]:
+    """The queries go round by round together, so that each round is one request."""
+    reply = {**bodies.NO_SOURCE, "docvalue_fields": ["id", *["json"] * ask.metadata, *["vector"] * ask.vectors]}
+    searches = [_search(state, query, ask, conditions) for query in queries]
+    found: list[list[Match]] = [[] for _ in searches]
+    waiting = {i: next(search) for i, search in enumerate(searches)}
+    while waiting:
+        replies = state.client.search(f"searching {state.name!r}", state.index, [b | reply for b in waiting.values()])
+        for i, hits in zip(list(waiting), replies, strict=True):
+            try:
+                waiting[i] = searches[i].send(hits)
+            except StopIteration as end:
+                found[i] = end.value
+                del waiting[i]
+    return found
 
 
-def hashed(query: Floats, k: int, conditions: Json, plan: Plan, *, with_strays: bool, alarm: bool = False) -> Json:
-    """Strays have no estimate, so they go ahead of all candidates. With `alarm`, one is then the first hit."""
-    finder, hasher, text = plan.finder, plan.finder.hasher, encoded(query)
-    candidates = finder.candidates(query, plan.effort)
-    if with_strays:
-        ahead = [{"constant_score": {"filter": clause, "boost": scripts.ALARM}} for clause in strays(finder.generation)]
-        candidates = {"bool": {"should": [candidates, *ahead]}}
-    parameters: Json = {"query": text, "shift": 0.0, "unit": 1.0}
-    if hasher.metric == "dot":
-        wide = query.astype(np.float64)
-        parameters |= {"shift": float(wide @ hasher.centre), "unit": 1 / (float(np.linalg.norm(wide)) or 1)}
-    if alarm:
-        parameters |= {"slot": f"generation{finder.slot}", "generation": finder.generation}
-    rerank = {"query": {"match_all": {}}, "script": {"source": scripts.rerank(hasher.metric), "params": parameters}}
-    return {
-        "size": k,
-        "query": {"bool": {**conditions, "must": [candidates]}},
-        "rescore": {
-            "window_size": plan.window,
-            "query": {"query_weight": 0, "rescore_query": {"script_score": rerank}},
-        },
-        "script_fields": distance_field(text, hasher.metric),
-    }
+def _search(state: State, query: Floats, ask: Ask, conditions: list[Json]) -> Rounds:
+    survey, k = state.recent_survey(), ask.k
+    plan, distance = survey.plan(ask), math.inf
+    if plan and not survey.strays:
+        candidates = plan.finder.candidates(query, plan.effort)
+        hits = yield bodies.reranked(query, k, conditions, plan.finder, candidates, plan.window, alarm=True)
+        if any(hit["_score"] > scripts.ALARM / 2 for hit in hits["hits"][:1]):  # most likely, there is a new model
+            plan = state.survey_newer_than(survey).plan(ask)
+        elif len(found := matches(hits)) < k:
+            plan = None
+        elif ask.candidates or not 0 < (distance := found[-1].distance) < candidates.resolution:
+            return found
+    if plan and len(found := (yield from _sieve(query, k, conditions, plan, distance))) == k:
+        return found
+    return matches((yield bodies.exact(query, state.settings.metric, k, conditions)))
 
 
-def distance_field(query: str, metric: Metric) -> Json:
-    return {"distance": {"script": {"source": scripts.distance(metric), "params": {"query": query}}}}
-
-
-def raises_alarm(hits: Json) -> bool:
-    return any(hit["_score"] > scripts.ALARM / 2 for hit in hits["hits"][:1])
+def _sieve(query: Floats, k: int, conditions: list[Json], plan: Plan, distance: float) -> Rounds:
+    if not isinstance(finder := plan.finder, SketchFinder):
+        return []
+    probe = finder.probe(query, finder.probes(plan.effort), SAFE_MARGIN)
+    return matches((yield bodies.sieved(query, k, conditions, finder, probe, distance)))
 
 
 def matches(hits: Json) -> list[Match]:
-    found = [(hit.get("sort") or hit["fields"]["distance"], hit["fields"]) for hit in hits["hits"]]
-    return [Match(distance[0], fields["id"][0], fields) for distance, fields in found]
+    found = [((hit.get("sort") or hit["fields"]["distance"])[0], hit["fields"]) for hit in hits["hits"]]
+    return sorted(Match(distance, fields["id"][0], fields) for distance, fields in found if distance < scripts.FAR)

@@ -3,14 +3,23 @@
 import time
 from typing import NamedTuple
 
-from lshknn.engines.cluster import search
+from lshknn.engines.cluster import bodies
 from lshknn.engines.cluster.catalogue import Catalogue, Entry, Versioned
 from lshknn.engines.cluster.client import Client, Json
 from lshknn.engines.cluster.finders import MAX_WINDOW, Finder, finder_for
 from lshknn.engines.protocol import Ask, Status
 from lshknn.errors import NotFound, Unavailable
+from lshknn.hashing.base import Effort
 
 FRESH_SECONDS = 1.0
+
+
+class Plan(NamedTuple):
+    """How to search by hashing."""
+
+    finder: Finder
+    effort: Effort
+    window: int
 
 
 class Survey(NamedTuple):
@@ -21,12 +30,12 @@ class Survey(NamedTuple):
     status: Status
     strays: int
 
-    def plan(self, ask: Ask) -> search.Plan | None:
+    def plan(self, ask: Ask) -> Plan | None:
         """What meets the target, or None if only exact search is known to."""
         if not (self.finder and (effort := self.status.effort(ask))):
             return None
         window = ask.candidates or max(ask.k, self.finder.window(effort, ask.k))
-        return search.Plan(self.finder, effort, window) if window <= MAX_WINDOW else None
+        return Plan(self.finder, effort, window) if window <= MAX_WINDOW else None
 
 
 class State:
@@ -57,7 +66,7 @@ class State:
         finder, calibration = finders[0] if entry.live else None, entry.calibration
         queries: list[Json] = [{"match_all": {}}]
         if finder:
-            queries += [{"range": {"stored": {"gt": entry.measured}}}, {"bool": {"should": search.strays(entry.live)}}]
+            queries += [{"range": {"stored": {"gt": entry.measured}}}, {"bool": {"should": bodies.strays(entry.live)}}]
         count, newer, strays = [*self.count(queries), 0, 0][:3]
         written = calibration.written + newer if calibration else count
         survey = Survey(entry, finder, Status(count, written, finder.hasher if finder else None, calibration), strays)
@@ -72,9 +81,12 @@ class State:
             return self.survey()
         return known[1]
 
+    def survey_newer_than(self, old: Survey) -> Survey:
+        return known[1] if (known := self._survey) and known[1] is not old else self.survey()
+
     def count(self, queries: list[Json]) -> list[int]:
-        bodies = [{"size": 0, "track_total_hits": True, "query": query} for query in queries]
-        return [hits["total"]["value"] for hits in self.client.search(f"counting {self.name!r}", self.index, bodies)]
+        counts = [{"size": 0, "track_total_hits": True, "query": query} for query in queries]
+        return [hits["total"]["value"] for hits in self.client.search(f"counting {self.name!r}", self.index, counts)]
 
     def _finder(self, entry: Entry, generation: int) -> Finder | None:
         if finder := self._finders.get(generation):

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from lshknn import metadata as meta
-from lshknn.engines.cluster import reads, search
+from lshknn.engines.cluster import bodies, reads
 from lshknn.engines.cluster.client import Json
-from lshknn.engines.cluster.layout import RECORD_FIELDS, Record, decoded, encoded, record_of
-from lshknn.engines.cluster.search import NO_SOURCE, Match
+from lshknn.engines.cluster.finders import MAX_WINDOW
+from lshknn.engines.cluster.layout import RECORD_FIELDS, Record, decoded, record_of
+from lshknn.engines.cluster.search import Match, nearest
 from lshknn.engines.cluster.state import State
 from lshknn.engines.cluster.view import ClusterView
 from lshknn.engines.cluster.writes import CONFLICT, MISSING, Write
@@ -32,22 +33,26 @@ class ClusterTable:
     def search(self, queries: Floats, ask: Ask) -> Found:
         parts = chunks(len(queries), 1, min(QUERIES_AT_ONCE, HITS_AT_ONCE // ask.k))
         # Two at once, so that the cluster searches while the next part is routed.
-        found = in_parallel(lambda part: self._nearest(queries[part], ask, {}), parts, min(ask.threads or 2, 2))
+        found = in_parallel(lambda part: nearest(self._state, queries[part], ask, []), parts, min(ask.threads or 2, 2))
         return self._found([matches for part in found for matches in part], ask)
 
     def search_near(self, id: str, ask: Ask) -> Found | None:
         if not (records := reads.records(self._state, [id])):
             return None
-        return self._found(self._nearest(records[0].vector[None], ask, {"must_not": [{"term": {"id": id}}]}), ask)
+        others = {"bool": {"must_not": {"term": {"id": id}}}}
+        return self._found(nearest(self._state, records[0].vector[None], ask, [others]), ask)
 
     def request(self, query: Floats, ask: Ask) -> Json:
         survey, metric = self._state.survey(), self.settings.metric
         if (plan := survey.plan(ask)) and survey.strays <= FEW_STRAYS:
-            plan = plan._replace(window=min(plan.window + survey.strays, HITS_AT_ONCE))
-            body = search.hashed(query, ask.k, {"filter": []}, plan, with_strays=True)
+            candidates, window = (
+                plan.finder.candidates(query, plan.effort),
+                min(plan.window + survey.strays, MAX_WINDOW),
+            )
+            body = bodies.reranked(query, ask.k, [], plan.finder, candidates, window, alarm=False)
         else:
-            body = search.exact(query, metric, ask.k, {"must": [{"match_all": {}}], "filter": []})
-        return body | {"script_fields": search.distance_field(encoded(query), metric), "_source": ["metadata"]}
+            body = bodies.exact(query, metric, ask.k, [])
+        return body | {"script_fields": bodies.distance_field(query, metric), "_source": ["metadata"]}
 
     def shortcut(self, ask: Ask) -> None:
         return None
@@ -59,7 +64,7 @@ class ClusterTable:
         records: list[Record] = []
         while (size := min(limit - len(records), HITS_AT_ONCE)) > 0:
             query = {"range": {"id": {"gt": records[-1].id if records else after or ""}}}
-            body = {**NO_SOURCE, "size": size, "query": query, "sort": ["id"], "docvalue_fields": RECORD_FIELDS}
+            body = {**bodies.NO_SOURCE, "size": size, "query": query, "sort": ["id"], "docvalue_fields": RECORD_FIELDS}
             (hits,) = self._state.client.search(f"scanning {self._state.name!r}", self.index, [body])
             records += map(record_of, hits["hits"])
             if len(hits["hits"]) < size:
@@ -102,34 +107,6 @@ class ClusterTable:
         write.finish()
         missing = set(write.ended_with(MISSING))
         return [id for id in ids if id in missing]
-
-    def _nearest(self, queries: Floats, ask: Ask, conditions: Json) -> list[list[Match]]:
-        state, k, metric = self._state, ask.k, self.settings.metric
-        reply = {**NO_SOURCE, "docvalue_fields": ["id", *["json"] * ask.metadata, *["vector"] * ask.vectors]}
-
-        def send(bodies: list[Json]) -> list[Json]:
-            doing = f"searching {state.name!r}"
-            return state.client.search(doing, self.index, [body | reply for body in bodies]) if bodies else []
-
-        found: list[list[Match]] = [[] for _ in queries]
-        if (plan := (survey := state.recent_survey()).plan(ask)) and not survey.strays:
-            replies = send([search.hashed(q, k, conditions, plan, with_strays=True, alarm=True) for q in queries])
-            if any(map(search.raises_alarm, replies)):  # most likely, there is a new model
-                survey = state.survey()._replace(strays=1)
-                plan = survey.plan(ask)
-            else:
-                found = [search.matches(hits) for hits in replies]
-        if plan and survey.strays:
-            # The strays go first, so that one which is given its entries meanwhile is met twice, not missed.
-            only_strays = {**conditions, "should": search.strays(plan.finder.generation), "minimum_should_match": 1}
-            first = send([search.exact(q, metric, k, only_strays) for q in queries])
-            second = send([search.hashed(q, k, conditions, plan, with_strays=False) for q in queries])
-            pairs = (search.matches(a) + search.matches(b) for a, b in zip(first, second, strict=True))
-            found = [list({match.id: match for match in both}.values()) for both in pairs]
-        short = [i for i, matches in enumerate(found) if len(matches) < k]
-        for i, hits in zip(short, send([search.exact(queries[i], metric, k, conditions) for i in short]), strict=True):
-            found[i] = search.matches(hits)
-        return [sorted(matches)[:k] for matches in found]
 
     def _found(self, found: list[list[Match]], ask: Ask) -> Found:
         width = min(map(len, found), default=ask.k)  # writes during a batch may give its queries unequal numbers

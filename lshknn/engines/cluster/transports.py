@@ -73,6 +73,8 @@ class OwnClient:
         except self._api_error as error:
             if error.meta.status < 300:
                 raise InvalidInput("this client works with Elasticsearch alone: for OpenSearch, give a URL") from None
+            if error.message == "media_type_header_exception":
+                raise InvalidInput("this client is for another major version than the cluster: give a URL") from None
             return Reply(error.meta.status, error.body)
         return Reply(response.meta.status, response.body)
 

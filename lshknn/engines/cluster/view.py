@@ -14,7 +14,8 @@ from lshknn.hashing.base import Effort, Hasher, Step
 from lshknn.hashing.calibration import Calibration
 
 if TYPE_CHECKING:
-    from lshknn.engines.cluster.rehearsal import Copy, Rehearsal
+    from lshknn.engines.cluster.rehearsal import Copy
+    from lshknn.engines.embedded.snapshot import Snapshot
 
 
 class ClusterView:
@@ -30,7 +31,7 @@ class ClusterView:
         return self._copy.sample(size, self._survey.entry.measured if new else 0, self.status.written)
 
     def trial(self, items: Sample, k: int, effort: Effort | None) -> NDArray[np.float64]:
-        return self._rehearsal.distances(items, k, effort)
+        return self._rehearsal.trial(items, k, effort)
 
     def next_efforts(self, effort: Effort | None, recall: float, k: int) -> dict[str, Step]:
         assert self._finder
@@ -57,6 +58,6 @@ class ClusterView:
         return Copy.of(self._state)
 
     @functools.cached_property
-    def _rehearsal(self) -> "Rehearsal":
+    def _rehearsal(self) -> "Snapshot":
         assert self._finder
-        return self._copy.rehearsal(self._finder)
+        return self._copy.indexed(self._finder)

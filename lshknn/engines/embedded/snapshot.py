@@ -6,6 +6,7 @@ import sys
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lshknn.engines.embedded.indexes import NO_SKIPS, Index, Searcher, Skips, index_for
 from lshknn.engines.embedded.kernels.exact import search_exactly
@@ -14,7 +15,7 @@ from lshknn.engines.embedded.kernels.results import Results, id_text
 from lshknn.engines.embedded.ledger import State
 from lshknn.engines.embedded.postings import Postings
 from lshknn.engines.embedded.rows import Rows
-from lshknn.engines.protocol import Ask, Status, WouldBlock
+from lshknn.engines.protocol import Ask, Sample, Status, WouldBlock
 from lshknn.hashing.base import Effort, Hasher, Indices, chunks
 from lshknn.hashing.calibration import Calibration
 from lshknn.threads import in_parallel
@@ -84,7 +85,13 @@ class Snapshot:
             self._efforts[key] = effort
         return self._efforts[key]
 
-    def nearest(self, queries: Floats, ask: Ask, effort: Effort | None, skips: Skips = NO_SKIPS) -> Results:
+    def trial(self, items: Sample, k: int, effort: Effort | None) -> NDArray[np.float64]:
+        """See View.trial."""
+        return self.nearest(items.vectors, Ask(k), effort, items.keys, complete=False)[0]
+
+    def nearest(
+        self, queries: Floats, ask: Ask, effort: Effort | None, skips: Skips = NO_SKIPS, complete: bool = True
+    ) -> Results:
         """The k nearest live items of each query, or all there are, by hashing at the given effort, or exactly."""
         count, patience = len(queries), patience_for(ask.hurried)
         k = min(ask.k, self.status.items - bool(len(skips)))
@@ -93,7 +100,7 @@ class Snapshot:
         if (workers := min(ask.threads or CORES, CORES, count // (16 if effort else 4))) > 1:
 
             def search(part: slice) -> Results:
-                return self.nearest(queries[part], ask._replace(threads=1), effort, skips[part])
+                return self.nearest(queries[part], ask._replace(threads=1), effort, skips[part], complete)
 
             parts = in_parallel(search, chunks(count, 1, min(256, -(-count // workers))), workers)
             distances, rows, text = map(np.concatenate, zip(*parts, strict=True))
@@ -101,7 +108,7 @@ class Snapshot:
         if effort is None:
             return self._exactly(queries, skips, k, patience)
         distances, rows, text = self.searcher(count, k, effort, ask.candidates)(queries, skips, patience)
-        if not len(text):  # hashing left some queries short of k hits
+        if complete and not len(text):  # hashing left some queries short of k hits
             short = np.flatnonzero(distances[:, -1] == np.inf)
             distances[short], rows[short], _ = self._exactly(queries[short], skips[short[: len(skips)]], k, patience)
             text = np.asarray(id_text.run(self.items, rows))

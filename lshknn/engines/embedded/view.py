@@ -10,7 +10,7 @@ from lshknn.engines.embedded import upkeep
 from lshknn.engines.embedded.folder import Folder
 from lshknn.engines.embedded.indexes import PRICES
 from lshknn.engines.embedded.snapshot import Snapshot
-from lshknn.engines.protocol import Ask, Sample, Status
+from lshknn.engines.protocol import Sample, Status
 from lshknn.hashing.base import Effort, Hasher, Step
 from lshknn.hashing.calibration import Calibration
 
@@ -34,7 +34,7 @@ class EmbeddedView:
         return Sample(rows.astype(np.int32), self.snapshot.vectors[rows])
 
     def trial(self, items: Sample, k: int, effort: Effort | None) -> NDArray[np.float64]:
-        return self.snapshot.nearest(items.vectors, Ask(k), effort, items.keys)[0]
+        return self.snapshot.trial(items, k, effort)
 
     def next_efforts(self, effort: Effort | None, recall: float, k: int) -> dict[str, Step]:
         assert self.status.hasher

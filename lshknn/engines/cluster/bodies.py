@@ -1,0 +1,62 @@
+"""The bodies of the three kinds of search. Each takes `conditions`, the clauses that every hit must match."""
+
+import numpy as np
+
+from lshknn.engines.cluster import scripts
+from lshknn.engines.cluster.client import Json
+from lshknn.engines.cluster.finders import Candidates, Finder, Probe, SketchFinder
+from lshknn.engines.cluster.layout import encoded
+from lshknn.vectors import Floats, Metric
+
+# All comes from doc values. Some versions of Elasticsearch 8 fail on ["_none_"] as a list.
+NO_SOURCE = {"_source": False, "stored_fields": "_none_", "track_total_hits": False}
+
+
+def strays(generation: int) -> list[Json]:
+    """The clauses that match the documents with no entries of a generation. A `must_not` would visit all others."""
+    return [{"range": {f"generation{generation % 2}": {side: generation}}} for side in ("lt", "gt")]
+
+
+def distance_field(query: Floats, metric: Metric) -> Json:
+    return {"distance": {"script": {"source": scripts.distance(metric), "params": {"query": encoded(query)}}}}
+
+
+def exact(query: Floats, metric: Metric, k: int, conditions: list[Json]) -> Json:
+    return _ordered(distance_field(query, metric)["distance"]["script"], k, conditions)
+
+
+def reranked(
+    query: Floats, k: int, conditions: list[Json], finder: Finder, candidates: Candidates, window: int, alarm: bool
+) -> Json:
+    """Rerank the best `window` candidates. Strays go ahead of them, and with `alarm`, one is then the first hit."""
+    metric = finder.hasher.metric
+    ahead = [{"constant_score": {"filter": clause, "boost": scripts.ALARM}} for clause in strays(finder.generation)]
+    parameters = {"query": encoded(query), "shift": 0.0, "unit": 1.0} | (_generation(finder) if alarm else {})
+    if metric == "dot":
+        wide = query.astype(np.float64)
+        parameters |= {"shift": float(wide @ finder.hasher.centre), "unit": 1 / (float(np.linalg.norm(wide)) or 1)}
+    rerank = {"query": {"match_all": {}}, "script": {"source": scripts.rerank(metric), "params": parameters}}
+    return {
+        "size": k,
+        "query": {"bool": {"must": [{"bool": {"should": [candidates.query, *ahead]}}], "filter": conditions}},
+        "rescore": {"window_size": window, "query": {"query_weight": 0, "rescore_query": {"script_score": rerank}}},
+        "script_fields": distance_field(query, metric),
+    }
+
+
+def sieved(query: Floats, k: int, conditions: list[Json], finder: SketchFinder, probe: Probe, distance: float) -> Json:
+    """Measure all strays, and every member of the cells that could be within a distance, however many there are."""
+    hasher = finder.hasher
+    limit = min(hasher.space.score(distance, query, hasher.metric), scripts.FAR)
+    parameters = {"query": encoded(query), "limit": limit, "sketch": f"sketch{finder.slot}", **_generation(finder)}
+    script = {"source": scripts.sieve(hasher.metric, hasher.bits), "params": parameters | probe.parameters}
+    return _ordered(script, k, [*conditions, {"bool": {"should": [probe.members, *strays(finder.generation)]}}])
+
+
+def _generation(finder: Finder) -> Json:
+    return {"slot": f"generation{finder.slot}", "generation": finder.generation}
+
+
+def _ordered(script: Json, k: int, conditions: list[Json]) -> Json:
+    order = [{"_script": {"type": "number", "script": script, "order": "asc"}}, {"id": "asc"}]
+    return {"size": k, "query": {"bool": {"must": [{"match_all": {}}], "filter": conditions}}, "sort": order}
