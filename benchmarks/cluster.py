@@ -1,6 +1,7 @@
 """python -m benchmarks.cluster: load and search one stock OpenSearch node, beside plain requests to the same node."""
 
 import base64
+import dataclasses
 import itertools
 import tempfile
 import time
@@ -139,6 +140,7 @@ def curves(systems, data):
 
 def measure(server, data, rivals=None):
     """`rivals` are further systems to time in the same turns, each a list of searches in rising order of effort."""
+    load_plainly(server, dataclasses.replace(data, base=data.base[:30_000]))  # warms the JVM up
     result = {"plain, empty": load_plainly(server, data)}
     with lshknn.connect(f"opensearch+{server.url}", timeout=600) as db:
         result["load, empty"] = load(db, data.name, data)

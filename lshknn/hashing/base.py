@@ -79,6 +79,7 @@ class Prices(NamedTuple):
     entry_byte: float
     rerank: float
     rerank_dimension: float
+    cells_a_root: float  # so many cells for each √item balance routing, which costs more with each, against scanning
 
     def per_entry(self, width: int, bits: int, dim: int) -> float:
         return self.entry + width * self.entry_dimension + (width * bits / 8 + 8 + 4 * (width < dim)) * self.entry_byte
@@ -102,7 +103,7 @@ class Hasher(Document):
 
     @classmethod
     @abstractmethod
-    def sample_size(cls, count: int, parameters: Any) -> int:
+    def sample_size(cls, count: int, parameters: Any, prices: Prices) -> int:
         """How many of `count` stored vectors a fit can make use of."""
 
     @classmethod

@@ -34,9 +34,8 @@ class CellsParameters(Parameters):
     bits: Bits | None = Field(None, description="Bits a dimension in a sketch.")
     spill: float | None = Field(None, ge=0, le=1, description="The share of items filed in a second cell.")
 
-    def cells_for(self, count: int) -> int:
-        # Routing costs in proportion to the number of cells and scanning about inversely, so √count balances them.
-        return self.cells or min(MAX_CELLS, max(1, round(3.5 * math.sqrt(count))))
+    def cells_for(self, count: int, prices: Prices) -> int:
+        return self.cells or min(MAX_CELLS, max(1, round(prices.cells_a_root * math.sqrt(count))))
 
 
 class Cells(Hasher):
@@ -78,19 +77,19 @@ class Cells(Hasher):
         return self.space.mean
 
     @classmethod
-    def sample_size(cls, count: int, parameters: CellsParameters) -> int:
-        return max(4096, parameters.cells_for(count) * POINTS_A_CELL * 4 // 3)
+    def sample_size(cls, count: int, parameters: CellsParameters, prices: Prices) -> int:
+        return max(4096, parameters.cells_for(count, prices) * POINTS_A_CELL * 4 // 3)
 
     @classmethod
     def fit(cls, sample: Floats, metric: Metric, count: int, parameters: CellsParameters, prices: Prices) -> Self:
         if (parameters.cells or 1) > len(sample):
             raise InvalidInput(f"{parameters.cells} cells need at least as many sample vectors, not {len(sample)}")
         rng = np.random.default_rng(0)
-        sample = training_part(sample, cls.sample_size(count, parameters), rng)
+        sample = training_part(sample, cls.sample_size(count, parameters, prices), rng)
         space = Space.fit(sample, metric)
         points, queries = space.items(sample, metric), space.queries(sample[:512], metric)
         axes = principal_axes(points, queries)
-        cells = parameters.cells or min(parameters.cells_for(count), max(1, len(sample) // 12))
+        cells = parameters.cells or min(parameters.cells_for(count, prices), max(1, len(sample) // 12))
         survey = Survey(points, queries, axes, metric, min(cells, len(sample)), count)
         plan = survey.cheapest(prices, parameters.width, parameters.bits, parameters.spill)
 

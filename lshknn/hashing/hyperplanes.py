@@ -57,13 +57,13 @@ class Hyperplanes(TokenHasher):
         return self.space.mean
 
     @classmethod
-    def sample_size(cls, count: int, parameters: HyperplanesParameters) -> int:
+    def sample_size(cls, count: int, parameters: HyperplanesParameters, prices: Prices) -> int:
         return 3 * parameters.tables * (parameters.bits or MAX_BITS)
 
     @classmethod
     def fit(cls, sample: Floats, metric: Metric, count: int, parameters: HyperplanesParameters, prices: Prices) -> Self:
         rng = np.random.default_rng(0)
-        sample = training_part(sample, cls.sample_size(count, parameters), rng)
+        sample = training_part(sample, cls.sample_size(count, parameters, prices), rng)
         space = Space.fit(sample, metric)
         points = space.items(sample, metric)
         radius = float(np.sqrt(squares(points).max())) if metric == "dot" else 0.0

@@ -11,7 +11,7 @@ def fit(table: Table, family: type[Hasher], parameters: Parameters, sample: Floa
     view = table.view()
     count = view.status.items
     if sample is None:
-        sample = view.sample(family.sample_size(count, parameters)).vectors
+        sample = view.sample(family.sample_size(count, parameters, view.prices)).vectors
     if len(sample) < 2:
         raise InvalidInput(f"a fit needs at least 2 vectors, not {len(sample)}: store more items, or pass a sample")
     hasher = family.fit(sample, table.settings.metric, max(count, len(sample)), parameters, view.prices)

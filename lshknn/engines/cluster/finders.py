@@ -27,11 +27,12 @@ PRICES = Prices(
     projection_weight=0.1,
     centroid_dimension=0.1,
     cell=6000.0,
-    entry=150.0,
-    entry_dimension=0.9,
+    entry=330.0,
+    entry_dimension=1.0,
     entry_byte=0.1,
-    rerank=1200.0,
-    rerank_dimension=2.5,
+    rerank=1500.0,
+    rerank_dimension=4.0,
+    cells_a_root=6.0,
 )
 
 
@@ -115,8 +116,8 @@ class SketchFinder(Finder):
     def __init__(self, hasher: Cells, generation: int) -> None:
         super().__init__(generation)
         self.hasher, self._weight = hasher, float(hasher.metric != "dot")
-        # Dimensions in the order that a script meets them in, going through a code byte by byte.
-        order = np.arange(hasher.width).reshape(-1, 8 // hasher.bits, 4).transpose(0, 2, 1).ravel()
+        # The dimensions in the first bit field of each byte of a code, then those in the second, ...
+        order = np.arange(hasher.width).reshape(-1, 8 // hasher.bits, 4).transpose(1, 0, 2).ravel()
         self._projection, self._centroids = hasher.projection.take(order, 1), hasher.centroids.take(order, 1)
         self._half_squares = squares(self._centroids) * np.float32(self._weight / 2)
 

@@ -36,6 +36,7 @@ PRICES = Prices(
     entry_byte=0.02,
     rerank=130.0,
     rerank_dimension=0.3,
+    cells_a_root=3.5,
 )
 
 
