@@ -3,13 +3,14 @@
 from lshknn.collection import Collection
 from lshknn.database import Database, connect
 from lshknn.errors import Conflict, Error, InvalidInput, NotFound, PartialWrite, Unauthorized, Unavailable
-from lshknn.values import Hit, Hits, Info, Item, ModelInfo, Neighbors, Written
+from lshknn.values import Explanation, Hit, Hits, Info, Item, ModelInfo, Neighbors, Ranges, Written
 
 __all__ = [
     "Collection",
     "Conflict",
     "Database",
     "Error",
+    "Explanation",
     "Hit",
     "Hits",
     "Info",
@@ -19,6 +20,7 @@ __all__ = [
     "Neighbors",
     "NotFound",
     "PartialWrite",
+    "Ranges",
     "Unauthorized",
     "Unavailable",
     "Written",

@@ -5,21 +5,24 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from numpy.typing import ArrayLike
+from pydantic_core import to_json
 
 from lshknn.backend import Backend
-from lshknn.engines.protocol import Shortcut
-from lshknn.errors import InvalidInput
 from lshknn.hashing.model import Family
+from lshknn.operations.batches import RangeSearch, SearchBatch
 from lshknn.operations.collections import Describe, Fit, GetModel, SetModel
 from lshknn.operations.reads import Count, Get, Scan
-from lshknn.operations.search import EsQuery, Search, SearchBatch
+from lshknn.operations.search import EsQuery, Search, SearchMany
 from lshknn.operations.writes import Delete, Update, Upsert
-from lshknn.values import Hits, Info, Item, Neighbors, Written
+from lshknn.shortcuts import Shortcuts
+from lshknn.values import Hits, Info, Item, Neighbors, Ranges, Written
 from lshknn.vectors import as_vector
 
 Id = str | int
 Ids = Id | Iterable[Id]
 Objects = Mapping[str, Any] | Iterable[Mapping[str, Any] | None]
+Where = Mapping[str, Any]
+Examples = Id | Mapping[str, Any] | Iterable[Id | Mapping[str, Any] | ArrayLike]
 
 
 class Collection:
@@ -27,7 +30,7 @@ class Collection:
 
     def __init__(self, name: str, backend: Backend) -> None:
         self.name, self._backend, self._run = name, backend, backend.run
-        self._shortcuts: dict[object, Shortcut] = {}  # by the options of a search that has succeeded
+        self._shortcuts = Shortcuts()
 
     def __repr__(self) -> str:
         return f"<lshknn.Collection {self.name!r}>"
@@ -46,21 +49,22 @@ class Collection:
         """
         return self._run(self.name, Update.parse({"ids": ids, "patches": patches, "wait": wait}))
 
-    def delete(self, ids: Ids, *, wait: bool = True) -> Written:
-        return self._run(self.name, Delete.parse({"ids": ids, "wait": wait}))
+    def delete(self, ids: Ids | None = None, *, where: Where | None = None, wait: bool = True) -> Written:
+        """Delete items by id, or all that match a filter."""
+        return self._run(self.name, Delete.parse({"ids": ids, "where": where, "wait": wait}))
 
     def get(self, ids: Ids) -> list[Item]:
         """The items, each once, in the order asked for. Unknown ids are left out."""
         return self._run(self.name, Get.parse({"ids": ids})).items
 
-    def count(self) -> int:
-        return self._run(self.name, Count()).count
+    def count(self, where: Where | None = None) -> int:
+        return self._run(self.name, Count.parse({"where": where})).count
 
-    def scan(self) -> Iterator[Item]:
+    def scan(self, where: Where | None = None) -> Iterator[Item]:
         """All items in order of id, fetched a page at a time. One that exists throughout is seen exactly once."""
         cursor = None
         while True:
-            page = self._run(self.name, Scan.parse({"cursor": cursor}))
+            page = self._run(self.name, Scan.parse({"cursor": cursor, "where": where}))
             yield from page.items
             if (cursor := page.cursor) is None:
                 return
@@ -86,36 +90,67 @@ class Collection:
         k: int = 10,
         *,
         id: Id | None = None,
+        like: Examples | None = None,
+        unlike: Examples | None = None,
+        where: Where | None = None,
         recall: float | None = None,
         exact: bool = False,
         candidates: int | None = None,
+        radius: float | None = None,
+        offset: int | None = None,
+        depth: int | None = None,
+        group_by: str | None = None,
+        diversity: float | None = None,
+        boost: Sequence[Mapping[str, Any]] | None = None,
+        keywords: str | None = None,
         include: Sequence[Literal["metadata", "vector"]] = ("metadata",),
+        fields: Sequence[str] | None = None,
+        explain: bool = False,
     ) -> Hits:
-        """The k items nearest to a vector, or to the stored item `id`, which is left out.
+        """The k items nearest to a vector, to the stored item `id`, or to those in `like`, which are left out.
 
-        for hit in shop.search(id="sku-1", k=5):
+        for hit in shop.search(id="sku-1", k=5, where={"in_stock": True, "price": {"$lt": 50}}, group_by="product"):
             print(hit.id, hit.distance, hit.metadata)
         """
-        options = None
-        try:
-            options = k, id, recall, exact, candidates, len(include), *include
-            if (hits := self._shortcuts[options](as_vector(vector))) is not None:
-                return hits
-        except (KeyError, TypeError, InvalidInput):  # new options, or wrong ones, which the general path will name
-            pass
-        effort = {"recall": recall, "exact": exact, "candidates": candidates}
-        search = Search.parse({"vector": vector, "k": k, "id": id, "include": include, **effort})
+        kind = None
+        if (
+            id is like is unlike is None
+            and radius is offset is depth is diversity is None
+            and group_by is keywords is fields is None
+            and boost is None
+        ):
+            try:
+                kind = k, recall, exact, candidates, explain, where is None or to_json(where), len(include), *include
+                if (hits := self._shortcuts[kind](as_vector(vector))) is not None:
+                    return hits
+            except (KeyError, TypeError, ValueError):  # new options, or wrong ones, which the general path will name
+                pass
+        options = {"id": id, "like": like, "unlike": unlike, "where": where, "recall": recall, "candidates": candidates}
+        options |= {"radius": radius, "offset": offset, "depth": depth, "group_by": group_by, "diversity": diversity}
+        options |= {"boost": boost, "keywords": keywords, "fields": fields}
+        given = {name: value for name, value in options.items() if value is not None}
+        search = Search.parse(
+            {"vector": vector, "k": k, "exact": exact, "include": include, "explain": explain, **given}
+        )
         hits = self._run(self.name, search)
-        if options and len(self._shortcuts) < 100 and (shortcut := self._backend.shortcut(self.name, search)):
+        if kind:
             with contextlib.suppress(TypeError):
-                self._shortcuts[options] = shortcut
+                self._shortcuts.keep(kind, self._backend.shortcut(self.name, search))
         return hits
+
+    def search_many(self, queries: Iterable[Mapping[str, Any]]) -> list[Hits]:
+        """Several searches in one round trip, each a dictionary of the arguments of `search`.
+
+        similar, cheaper = shop.search_many([{"id": "sku-1"}, {"id": "sku-1", "where": {"price": {"$lt": 20}}}])
+        """
+        return self._run(self.name, SearchMany.parse({"queries": queries}))
 
     def search_batch(
         self,
         vectors: ArrayLike,
         k: int = 10,
         *,
+        where: Where | None = None,
         recall: float | None = None,
         exact: bool = False,
         candidates: int | None = None,
@@ -123,7 +158,27 @@ class Collection:
     ) -> Neighbors:
         """The ids and distances of the k items nearest to each vector. By default it uses all cores."""
         effort = {"recall": recall, "exact": exact, "candidates": candidates}
-        return self._run(self.name, SearchBatch.parse({"vectors": vectors, "k": k, "threads": threads, **effort}))
+        return self._run(
+            self.name, SearchBatch.parse({"vectors": vectors, "k": k, "where": where, "threads": threads, **effort})
+        )
+
+    def range_search(
+        self,
+        vectors: ArrayLike,
+        radius: float,
+        *,
+        where: Where | None = None,
+        recall: float | None = None,
+        exact: bool = False,
+        threads: int | None = None,
+    ) -> Ranges:
+        """All items within a distance of each vector, laid out as by faiss.
+
+        lims, distances, ids = shop.range_search(vectors, 0.05)
+        near_the_first = ids[lims[0] : lims[1]]
+        """
+        options = {"where": where, "recall": recall, "exact": exact, "threads": threads}
+        return self._run(self.name, RangeSearch.parse({"vectors": vectors, "radius": radius, **options}))
 
     def es_query(
         self,

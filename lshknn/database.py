@@ -9,7 +9,7 @@ from lshknn.backend import Backend
 from lshknn.collection import Collection
 from lshknn.errors import InvalidInput
 from lshknn.local import TIMEOUT, Local, Store
-from lshknn.operations.base import check_name
+from lshknn.names import check_name
 from lshknn.operations.collections import Create, Describe, Drop, ListCollections
 from lshknn.remote import Remote
 from lshknn.vectors import Metric

@@ -87,6 +87,21 @@ def at(value: Any, path: str) -> Iterator[Any]:
                 yield from at(member, path[len(key) + 1 :])
 
 
+def trimmed(value: Any, paths: Sequence[str]) -> Any:
+    """Only what is at or under these dotted paths, nested as it was."""
+    if isinstance(value, list):
+        return [kept for member in value if isinstance(member, dict | list) and (kept := trimmed(member, paths))]
+    result = {}
+    for key, member in value.items():
+        if any(key == path or key.startswith(f"{path}.") for path in paths):
+            result[key] = member
+        elif isinstance(member, dict | list):
+            inner = [path[len(key) + 1 :] for path in paths if path.startswith(f"{key}.")]
+            if inner and (kept := trimmed(member, inner)):
+                result[key] = kept
+    return result
+
+
 def dumps(metadata: Metadata | None) -> bytes | None:
     return to_json(metadata) if metadata else None
 

@@ -15,7 +15,7 @@ from lshknn.mapping import Mapping
 from lshknn.metadata import Metadata
 from lshknn.vectors import Metric, Vector
 
-_1970 = datetime(1970, 1, 1, tzinfo=UTC)
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def now() -> int:
@@ -24,7 +24,7 @@ def now() -> int:
 
 
 def moment(microseconds: int) -> datetime:
-    return _1970 + timedelta(microseconds=microseconds)
+    return EPOCH + timedelta(microseconds=microseconds)
 
 
 class Settings(BaseModel):
@@ -111,15 +111,41 @@ class Hit:
     __eq__ = _fields_equal
 
 
-class Hits(Sequence[Hit]):
-    """The hits of one search, nearest first. `ids` and `distances` give those columns without making a Hit of each."""
+@dataclass
+class Explanation:
+    """The work that a search did, summed over its steps."""
 
-    __slots__ = ("_distances", "details", "ids")
+    plan: list[str] = field(default_factory=list)  # each step: a hash family, "exact" or "keywords"
+    matches: int | None = None  # the items that passed the filter, if they were counted
+    cells_probed: int = 0
+    candidates_scanned: int = 0
+    candidates_reranked: int | None = 0  # None if a cluster's script chose them by their error bounds
+    took_ms: float = 0.0
+
+    def add(self, step: str, cells: int, scanned: int, reranked: int | None, matches: int | None = None) -> None:
+        self.plan.append(step)
+        self.matches = matches if self.matches is None else self.matches
+        self.cells_probed += cells
+        self.candidates_scanned += scanned
+        known = self.candidates_reranked
+        self.candidates_reranked = None if known is None or reranked is None else known + reranked
+
+
+class Hits(Sequence[Hit]):
+    """The hits of one search, best first. `ids` and `distances` give those columns without making a Hit of each."""
+
+    missing: Sequence[str] = ()  # the ids in `like` and `unlike` that were not found
+    explain: Explanation | None = None
 
     def __init__(
-        self, ids: list[str], distances: list[float] | NDArray[np.float64], metadata: Any = None, vectors: Any = None
+        self,
+        ids: list[str],
+        distances: list[float] | NDArray[np.float64],
+        metadata: Any = None,
+        vectors: Any = None,
+        scores: Any = None,
     ) -> None:
-        self.ids, self._distances, self.details = ids, distances, (metadata, vectors)
+        self.ids, self._distances, self.details = ids, distances, (metadata, vectors, scores)
 
     @property
     def distances(self) -> list[float]:
@@ -132,8 +158,8 @@ class Hits(Sequence[Hit]):
         return len(self.ids)
 
     def __iter__(self) -> Iterator[Hit]:
-        metadata, vectors = ([None] * len(self.ids) if column is None else column for column in self.details)
-        return map(Hit, self.ids, self.distances, metadata, vectors)
+        metadata, vectors, scores = ([None] * len(self.ids) if column is None else column for column in self.details)
+        return map(Hit, self.ids, self.distances, metadata, vectors, scores)
 
     @overload
     def __getitem__(self, index: int) -> Hit: ...
@@ -156,3 +182,11 @@ class Neighbors(NamedTuple):
 
     ids: NDArray[np.object_]
     distances: NDArray[np.float64]
+
+
+class Ranges(NamedTuple):
+    """The hits of query i are at lims[i] : lims[i + 1] of the other two, nearest first."""
+
+    lims: NDArray[np.int64]
+    distances: NDArray[np.float64]
+    ids: NDArray[np.object_]

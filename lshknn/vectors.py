@@ -105,6 +105,10 @@ def check(vectors: Floats, dim: int, metric: Metric, name: Callable[[int], str])
     return vectors
 
 
+def check_one(vector: Floats, dim: int, metric: Metric, name: str = "the vector") -> Floats:
+    return check(vector[None], dim, metric, lambda _: name)[0]  # type: ignore[no-any-return]
+
+
 def _to_json(vector: Floats, info: SerializationInfo) -> Any:
     return to_base64(vector) if info.context == "base64" else vector.tolist()
 

@@ -7,16 +7,17 @@ import contextlib
 import hashlib
 import re
 import time
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import BaseModel, Field
 from typing_extensions import TypedDict
 
 from lshknn import limits, vectors
 from lshknn.engines.protocol import Engine
 from lshknn.errors import Conflict, InvalidInput, NotFound
 from lshknn.hashing.hyperplanes import MAX_BITS, MAX_TABLES
-from lshknn.operations.base import Id, Operation, Route, check_name
+from lshknn.names import Id, Name
+from lshknn.operations.base import Operation, Route
 from lshknn.operations.collections import Create, Drop, Fit, GetModel, SetModel
 from lshknn.operations.reads import Count, Counted
 from lshknn.operations.search import Search
@@ -112,7 +113,7 @@ class AknnIndex(Operation[Indexed]):
 
     route = Route("POST", "/_aknn_index", Indexed, writes=True, query=("pretty",))
 
-    index: Annotated[str, AfterValidator(check_name)] = Field(alias="_index")
+    index: Name = Field(alias="_index")
     type: str = Field(alias="_type")
     uri: str = Field(alias="_aknn_uri", description="The model's index/type/id.")
     documents: list[AknnDocument] = Field(alias="_aknn_docs")

@@ -14,7 +14,6 @@ from starlette.types import Receive, Scope, Send
 from lshknn import limits
 from lshknn.errors import InvalidInput
 from lshknn.operations.base import BASE64_PREFERENCE, Operation, reply_adapter
-from lshknn.operations.search import EsQuery, Searching
 
 _PREFER_BASE64 = (b"prefer", BASE64_PREFERENCE.encode())
 
@@ -62,7 +61,7 @@ def _parse_in_pieces(text: str) -> Any:
 def to_reply(kind: type[Operation[Any]], result: Any, scope: Scope, start: float) -> bytes:
     context = "base64" if _PREFER_BASE64 in scope["headers"] else None
     reply = reply_adapter(kind).serializer.to_json(result, context=context)
-    if Searching in kind.__mro__ and kind is not EsQuery:
+    if kind.route.timed:
         return b'%b,"took_ms":%.3f}' % (reply[:-1], 1000 * (time.perf_counter() - start))
     return reply
 

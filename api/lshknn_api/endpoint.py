@@ -13,7 +13,8 @@ from starlette.types import Receive, Scope, Send
 
 from lshknn.engines.protocol import Engine
 from lshknn.errors import InvalidInput
-from lshknn.operations.base import Operation, check_name
+from lshknn.names import check_name
+from lshknn.operations.base import Operation
 from lshknn_api.bodies import parse, read_body, send_reply, to_reply
 
 

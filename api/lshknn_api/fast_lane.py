@@ -12,9 +12,10 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from lshknn.engines.protocol import Engine, Shortcut, WouldBlock
+from lshknn.engines.protocol import Engine, WouldBlock
 from lshknn.errors import Error
 from lshknn.operations.search import Search
+from lshknn.shortcuts import Shortcuts
 from lshknn.vectors import as_vector
 from lshknn_api.bodies import declared_size, parse, read_body, send_reply, to_reply
 
@@ -27,7 +28,7 @@ class FastLane:
 
     def __init__(self, app: ASGIApp, engine: Engine, warm: threading.Event) -> None:
         self._app, self._engine, self._warm = app, engine, warm
-        self._shortcuts: dict[tuple[str, bytes], Shortcut] = {}  # by collection, and all arguments but the vector
+        self._shortcuts = Shortcuts()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = scope.get("method") == "POST" and not scope["query_string"] and _PATH.fullmatch(scope["path"])
@@ -55,8 +56,5 @@ class FastLane:
         if not shortcut or (hits := shortcut(as_vector(vector))) is None:
             search = Search.parse({**options, "vector": vector})
             hits = search.run(self._engine, name, hurried=True)
-            if shortcut := search.shortcut(self._engine, name, hurried=True):
-                if len(self._shortcuts) > 100:
-                    self._shortcuts.clear()
-                self._shortcuts[key] = shortcut
+            self._shortcuts.keep(key, search.shortcut(self._engine, name, hurried=True))
         return to_reply(Search, hits, scope, start)

@@ -6,7 +6,8 @@ from starlette.convertors import PathConvertor, register_url_convertor
 
 from lshknn.engines.protocol import Engine
 from lshknn.errors import NotFound
-from lshknn.operations.base import Id, Operation, Reply, Route
+from lshknn.names import Id
+from lshknn.operations.base import Operation, Reply, Route
 from lshknn.operations.writes import Delete, Update
 from lshknn.values import Item, Written
 

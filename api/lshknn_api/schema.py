@@ -8,7 +8,8 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from lshknn import limits
-from lshknn.operations.base import BASE64_PREFERENCE, NAME_PATTERN, Operation, reply_adapter
+from lshknn.names import NAME_PATTERN
+from lshknn.operations.base import BASE64_PREFERENCE, Operation, reply_adapter
 from lshknn_api.problems import PROBLEM_TYPE, Problem
 
 _COUNT = {"type": "integer", "minimum": 1, "maximum": limits.K}

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from lshknn.filters.conditions import Condition
 from lshknn.hashing.base import Effort, Hasher, Prices, Step
 from lshknn.hashing.calibration import Calibration
 from lshknn.metadata import Metadata
-from lshknn.values import Hits, Item, Settings
+from lshknn.values import Explanation, Hits, Item, Settings
 from lshknn.vectors import Floats
 
 
@@ -27,6 +28,14 @@ class Ask(NamedTuple):
     vectors: bool = False
     threads: int | None = None
     hurried: bool = False
+    where: Condition | None = None
+    unusual: bool = False  # the queries may be unlike any item
+    paged: bool = False  # asking again must give the same hits
+    explanation: Explanation | None = None  # to add each step to
+
+    @property
+    def needs_care(self) -> bool:
+        return self.unusual or self.where is not None
 
 
 class Found(NamedTuple):
@@ -52,9 +61,10 @@ class Status(NamedTuple):
 
     def effort(self, ask: Ask) -> Effort | None:
         """What meets the target, or None if only exact search is known to."""
-        if not (self.calibration and self.calibration.holds(self.items, self.written)):
+        if not (self.hasher and self.calibration and self.calibration.holds(self.items, self.written)):
             return None
-        return self.calibration.effort(ask.k, ask.recall, ask.candidates)
+        effort = self.calibration.effort(ask.k, ask.recall, ask.candidates)
+        return self.hasher.careful(effort, ask.recall) if effort and ask.needs_care else effort
 
 
 class Sample(NamedTuple):
@@ -100,6 +110,7 @@ class Table(Protocol):
     """
 
     settings: Settings
+    searches_at_once: int  # how many threads are worth giving to a handful of searches
 
     @property
     def index(self) -> str | None:
@@ -116,15 +127,26 @@ class Table(Protocol):
     def delete(self, ids: Sequence[str], wait: bool) -> list[str]:
         """The ids are distinct. Return those not found."""
 
+    def delete_where(self, where: Condition, wait: bool) -> int:
+        """Return how many were deleted."""
+
+    def count(self, where: Condition | None) -> int: ...
+
     def get(self, ids: Sequence[str]) -> list[Item]: ...
 
-    def scan(self, after: str | None, limit: int) -> list[Item]:
+    def scan(self, after: str | None, limit: int, where: Condition | None) -> list[Item]:
         """Items in order of id."""
 
     def search(self, queries: Floats, ask: Ask) -> Found: ...
 
     def search_near(self, id: str, ask: Ask) -> Found | None:
         """Search with an item's vector, as if that item were not there. None if it is not."""
+
+    def within(self, query: Floats, radius: float, where: Condition | None) -> list[tuple[float, str]]:
+        """The distance and id of every item in range, in any order."""
+
+    def matching(self, query: Floats, words: Sequence[str], ask: Ask) -> Found:
+        """The k items that best match any of the words, by BM25, in that order."""
 
     def shortcut(self, ask: Ask) -> Shortcut | None:
         """For an ask with no `vectors`."""

@@ -57,10 +57,11 @@ class Entries(NamedTuple):
 
 
 class Effort(NamedTuple):
-    """How hard one search tries. Each family says what the two numbers mean; more is always more thorough."""
+    """How hard one search tries. Each family says what the numbers mean; more is always more thorough."""
 
     reach: float
     margin: float
+    stretch: float = 0.0  # only for `careful` searches
 
 
 class Step(NamedTuple):
@@ -125,6 +126,13 @@ class Hasher(Document):
 
         There are none once exact search would be as cheap.
         """
+
+    def careful(self, effort: Effort, recall: float) -> Effort | None:
+        """What meets the target too where the hits may lie much farther off than the calibration's did.
+
+        That is so under a filter, and for a query unlike any item. None if only exact search is known to.
+        """
+        return None
 
     @abstractmethod
     def describe(self) -> dict[str, int | float]:

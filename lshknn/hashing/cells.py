@@ -5,9 +5,13 @@ Effort. Under `l2` and `cosine`, a search stops at the first cell with
 Under `dot`, it stops at the first cell with
     q·centroid + reach × |q| × the cell's radius < the k-th best product so far.
 It then reranks every item whose estimate is within `margin` deviations of the k-th best estimate.
+
+A careful search also goes on to `stretch` × the rank of the last cell that gave one of the best k, or whose centroid
+is itself as near as the k-th best. That rule knows nothing of the filter, or of how far off the hits lie.
 """
 
 import math
+from statistics import NormalDist
 from typing import Literal, Self
 
 import numpy as np
@@ -128,13 +132,21 @@ class Cells(Hasher):
     def next_efforts(self, effort: Effort | None, recall: float, k: int, count: int) -> dict[str, Step]:
         if effort is None:
             return {"start": Step(Effort(0.14, 0.4))}
-        reach, margin = effort
+        reach, margin, _ = effort
         # Strides are short only where targets usually lie. One adds about 22% to the scan, or 15% to the rerank.
         strides = 2 if recall < 0.87 or recall > 0.985 else 1
         wider = Effort(reach * (1.12**strides if reach < 4 else 2), margin)
         deeper = Effort(reach, (margin + 2) * (1.07**strides if margin < 5 else 2) - 2)
         steps = {"reach": Step(wider, 0.22 * (1 - self.rerank_share)), "margin": Step(deeper, 0.15 * self.rerank_share)}
         return {name: step for name, step in steps.items() if getattr(step.effort, name) < 1000}
+
+    def careful(self, effort: Effort, recall: float) -> Effort:
+        # Far-off hits have many rivals at about the same distance, so the margin must cover the whole error.
+        recall = min(max(recall, 0.5), 0.9999)
+        margin = max(effort.margin, NormalDist().inv_cdf(recall) + 0.5)
+        # The least that met each target on real sets of 100 to 784 dimensions, under filters that spare the
+        # query's surroundings and filters that remove them.
+        return Effort(effort.reach, margin, max(1.05, 0.45 * (1 - recall) ** -0.41))
 
     def describe(self) -> dict[str, int | float]:
         return {"width": self.width, "cells": len(self.centroids), "bits": self.bits, "spill": self.spill}

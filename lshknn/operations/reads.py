@@ -6,7 +6,9 @@ from pydantic import Field
 
 from lshknn import limits
 from lshknn.engines.protocol import Engine
-from lshknn.operations.base import Id, Ids, Operation, Route
+from lshknn.filters.syntax import Where, condition_of
+from lshknn.names import Id, Ids
+from lshknn.operations.base import Operation, Route
 from lshknn.values import Item
 
 
@@ -38,12 +40,14 @@ class Get(Operation[Items]):
 
 
 class Count(Operation[Counted]):
-    """Count the items."""
+    """Count the items, or those that match a filter."""
 
     route = Route("POST", "/collections/{name}/count", Counted)
 
+    where: Where | None = None
+
     def run(self, engine: Engine, name: str) -> Counted:
-        return Counted(engine.open(name).view().status.items)
+        return Counted(engine.open(name).count(condition_of(self.where)))
 
 
 class Scan(Operation[Page]):
@@ -53,7 +57,8 @@ class Scan(Operation[Page]):
 
     cursor: Id | None = Field(None, description="From the page before.")
     limit: int = Field(1000, ge=1, le=limits.PAGE)
+    where: Where | None = None
 
     def run(self, engine: Engine, name: str) -> Page:
-        items = engine.open(name).scan(self.cursor, self.limit + 1)
+        items = engine.open(name).scan(self.cursor, self.limit + 1, condition_of(self.where))
         return Page(items[: self.limit], items[self.limit - 1].id if len(items) > self.limit else None)

@@ -1,134 +1,176 @@
-"""Operations that search, and how their replies travel as JSON."""
+"""Operations that search for one query, or a few."""
 
-import math
-from collections.abc import Iterable, Iterator
-from typing import Annotated, Any, Literal, NotRequired
+import time
+from typing import Annotated, Any, Literal
 
-import numpy as np
-from pydantic import AfterValidator, Field, PlainSerializer
-from typing_extensions import TypedDict
+from pydantic import BeforeValidator, Field
 
 from lshknn import limits, vectors
-from lshknn.engines.protocol import Ask, Engine, Shortcut, WouldBlock
-from lshknn.errors import InvalidInput, NotFound
-from lshknn.metadata import Metadata
-from lshknn.operations.base import Id, Operation, Reply, Route
-from lshknn.values import Hits, Neighbors, Settings
-from lshknn.vectors import Matrix, Vector
+from lshknn import metadata as meta
+from lshknn.engines.protocol import Ask, Engine, Shortcut, Table, WouldBlock
+from lshknn.errors import Error, InvalidInput, NotFound
+from lshknn.filters.syntax import FieldPath, Where, condition_of
+from lshknn.names import Id
+from lshknn.operations.base import Operation, Reply, Route
+from lshknn.operations.replies import HitsJson, ManyJson
+from lshknn.ranking.shelf import Shape, shelf
+from lshknn.ranking.taste import Example, Examples, Taste, taste
+from lshknn.threads import in_parallel
+from lshknn.values import Explanation, Hits, Settings
+from lshknn.vectors import Vector
 
 HURRIED_HITS, HURRIED_FLOATS = 200, 20_000  # past these, making the reply takes too long for an event loop
 
 
-class SearchHit(TypedDict):
-    id: str
-    distance: float
-    metadata: NotRequired[Metadata]
-    vector: NotRequired[Vector]
-
-
-class SearchReply(TypedDict):
-    hits: list[SearchHit]
-    took_ms: NotRequired[float]
-
-
-class BatchReply(TypedDict):
-    """One row a query. With fewer than k items, rows end in nulls."""
-
-    ids: Iterable[list[str | None]]
-    distances: Iterable[list[float | None]]
-    k: int
-    took_ms: NotRequired[float]
-
-
-def _hits_to_json(hits: Hits) -> Any:
-    rows: list[Any] = [{"id": id, "distance": distance} for id, distance in zip(hits.ids, hits.distances, strict=True)]
-    for key, column in zip(("metadata", "vector"), hits.details, strict=True):
-        if column is not None:
-            for row, value in zip(rows, column, strict=True):
-                row[key] = value
-    return {"hits": rows}
-
-
-def _hits_from_json(reply: Any) -> Hits:
-    rows = reply["hits"]
-    columns: list[Any] = [[row.get(key) for row in rows] for key in ("id", "distance", "metadata", "vector")]
-    return Hits(*columns)
-
-
-def _rows(matrix: Any) -> Iterator[Any]:
-    """Row by row, in Python, so that other threads get their turn while a large reply is written."""
-    return (row.tolist() for row in matrix)
-
-
-def _neighbors_to_json(found: Neighbors) -> Any:
-    return {"ids": _rows(found.ids), "distances": _rows(found.distances), "k": found.ids.shape[1]}
-
-
-def _neighbors_from_json(reply: BatchReply) -> Neighbors:
-    distances = np.nan_to_num(np.array(list(reply["distances"]), np.float64), nan=math.inf)
-    return Neighbors(np.array(list(reply["ids"]), object).reshape(-1, reply["k"]), distances.reshape(-1, reply["k"]))
-
-
 class Searching(Operation[Reply]):
-    k: int = Field(10, ge=1, le=limits.K, description="How many hits a query gets.")
     recall: float | None = Field(None, gt=0, le=1, description="The recall target; by default, the collection's.")
-    exact: bool = Field(False, description="Find the true nearest, by comparing with every item.")
-    candidates: int | None = Field(None, ge=1, le=limits.K, description="Rerank exactly this many items.")
+    exact: bool = Field(False, description="Find the true answer, by comparing with every item.")
 
-    def _recall(self, settings: Settings) -> float:
-        if (self.recall is not None) + self.exact + (self.candidates is not None) > 1:
+    def _recall(self, settings: Settings, candidates: int | None = None) -> float:
+        if (self.recall is not None) + self.exact + (candidates is not None) > 1:
             raise InvalidInput("give only one of recall, exact and candidates")
-        if self.candidates and self.candidates < self.k:
-            raise InvalidInput(f"candidates ({self.candidates}) must be at least k ({self.k})")
         return 1.0 if self.exact else self.recall or settings.recall
 
 
-class Search(Searching[Hits]):
-    """Find the items nearest to a vector, or to a stored item, which is then left out."""
+class Nearest(Searching[Reply]):
+    k: int = Field(10, ge=1, le=limits.K, description="How many hits a query gets.")
+    candidates: int | None = Field(None, ge=1, le=limits.K, description="Rerank exactly this many items.")
 
-    route = Route(
-        "POST",
-        "/collections/{name}/search",
-        Annotated[SearchReply, AfterValidator(_hits_from_json), PlainSerializer(_hits_to_json, SearchReply)],
-    )
+    def _effort(self, settings: Settings) -> tuple[int, float, int | None]:
+        """The first members of an Ask."""
+        recall = self._recall(settings, self.candidates)
+        if self.candidates and self.candidates < self.k:
+            raise InvalidInput(f"candidates ({self.candidates}) must be at least k ({self.k})")
+        return self.k, recall, self.candidates
+
+
+def check_radius(radius: float | None, settings: Settings) -> None:
+    if radius is not None and radius < 0 and settings.metric != "dot":
+        raise InvalidInput(f"radius: it is a distance, and under {settings.metric} none is below 0")
+
+
+Fields = Annotated[
+    list[FieldPath],
+    Field(max_length=limits.FILTER_CONDITIONS),
+    BeforeValidator(lambda v: [v] if isinstance(v, str) else v),
+]
+
+
+class Search(Nearest[Hits], Shape):
+    """Find the items nearest to a vector, to a stored item, or to a blend of several. Those items are left out."""
+
+    route = Route("POST", "/collections/{name}/search", HitsJson, timed=True)
 
     vector: Vector | None = None
     id: Id | None = None
+    like: Examples | None = Field(None, description="Ids or vectors to be near. `vector` or `id` counts as one more.")
+    unlike: Examples | None = Field(None, description="Ids or vectors to move away from.")
+    where: Where | None = None
     include: tuple[Literal["metadata", "vector"], ...] = Field(("metadata",), description="What hits carry.")
+    fields: Fields | None = Field(None, description="Only these fields of the metadata.")
+    explain: bool = False
+
+    @property
+    def _is_plain(self) -> bool:
+        """The engine's answer is the whole reply."""
+        return not (self.like or self.unlike or self.explain or self.is_shaped) and self.fields is None
 
     def shortcut(self, engine: Engine, name: str, hurried: bool = False) -> Shortcut | None:
         """A faster way to repeat this search with other vectors, if there is one."""
+        if (
+            self.vector is None
+            or "vector" in self.include
+            or not self._is_plain
+            or (self.where and self.where.is_relative)
+        ):
+            return None
         table = engine.open(name, hurried)
-        ask = self._ask(table.settings, hurried)
-        return None if self.vector is None or ask.vectors else table.shortcut(ask)
+        return table.shortcut(self._ask(table.settings, hurried))
 
     def run(self, engine: Engine, name: str, hurried: bool = False) -> Hits:
         """A hurried search takes about a millisecond at most, or else raises WouldBlock."""
         table = engine.open(name, hurried)
         settings = table.settings
         ask = self._ask(settings, hurried)
+        if not self._is_plain:
+            if hurried:
+                raise WouldBlock
+            return self._shelf(engine, name, table, ask)
         if hurried and (
             (ask.candidates or ask.k) > HURRIED_HITS or ask.vectors * ask.k * settings.dim > HURRIED_FLOATS
         ):
             raise WouldBlock
-        if self.vector is None:
-            if not (found := table.search_near(str(self.id), ask)):
-                raise NotFound(f"there is no item {self.id!r} in {name!r}")
-        else:
-            found = table.search(
-                vectors.check(self.vector[None], settings.dim, settings.metric, lambda _: "the vector"), ask
-            )
+        if self.vector is not None:
+            found = table.search(vectors.check_one(self.vector, settings.dim, settings.metric)[None], ask)
+        elif not (found := table.search_near(str(self.id), ask)):  # type: ignore[assignment]
+            raise self._no_item(name)
         return Hits(found.ids, found.distances, found.metadata, found.vectors)
 
     def _ask(self, settings: Settings, hurried: bool) -> Ask:
-        by_id, include = self.id is not None, self.include
-        if (self.vector is not None) == by_id:
-            raise InvalidInput("give one of vector and id")
-        recall = self._recall(settings)
-        return Ask(self.k, recall, self.candidates, "metadata" in include, "vector" in include, 1, hurried)
+        given, include = (self.vector is not None) + (self.id is not None), self.include
+        if given > 1 or not (given or self.like):
+            raise InvalidInput(
+                "give one of vector and id, or some items in like" + "; unlike needs one" * bool(self.unlike)
+            )
+        if self.fields is not None and "metadata" not in include:
+            raise InvalidInput('fields has no meaning unless include has "metadata"')
+        self.check_shape(self.k, self.candidates)
+        check_radius(self.radius, settings)
+        where = condition_of(self.where)
+        return Ask(*self._effort(settings), "metadata" in include, "vector" in include, 1, hurried, where)
+
+    def _shelf(self, engine: Engine, name: str, table: Table, ask: Ask) -> Hits:
+        start, explanation = time.perf_counter(), Explanation() if self.explain else None
+        query, left_out, missing = self._query(engine, name, table)
+        ask = ask._replace(unusual=bool(self.like or self.unlike), explanation=explanation)
+        found = shelf(table, query, ask, self, left_out)
+        metadata = [hit.metadata if self.fields is None else meta.trimmed(hit.metadata, self.fields) for hit in found]
+        hits = Hits(
+            [hit.id for hit in found],
+            [hit.distance for hit in found],
+            metadata if ask.metadata else None,
+            [hit.vector for hit in found] if ask.vectors else None,
+            [hit.score for hit in found] if found and found[0].score is not None else None,
+        )
+        hits.missing, hits.explain = missing or hits.missing, explanation
+        if explanation:
+            explanation.took_ms = 1000 * (time.perf_counter() - start)
+        return hits
+
+    def _query(self, engine: Engine, name: str, table: Table) -> Taste:
+        settings, like, items = table.settings, self.like or [], []
+        if self.id is not None and not (items := table.get([self.id])):
+            raise self._no_item(name)
+        if (vector := items[0].vector if items else self.vector) is not None:
+            vector = vectors.check_one(vector, settings.dim, settings.metric)
+            if not (like or self.unlike):
+                return Taste(vector, items, [])
+            like = [*like, Example(vector=vector)]
+        query, own_items, missing = taste(engine, name, like, self.unlike or [])
+        return Taste(query, items + own_items, missing)
+
+    def _no_item(self, name: str) -> NotFound:
+        return NotFound(f"there is no item {self.id!r} in {name!r}")
 
 
-class EsQuery(Searching[dict[str, Any]]):
+class SearchMany(Operation[list[Hits]]):
+    """Do several searches of any kind in one call. If one fails, the call does."""
+
+    route = Route("POST", "/collections/{name}/search/many", ManyJson, timed=True)
+
+    queries: list[Search] = Field(max_length=limits.SEARCHES)
+
+    def run(self, engine: Engine, name: str) -> list[Hits]:
+        def search(i: int) -> Hits:
+            try:
+                return self.queries[i].run(engine, name)
+            except Error as error:
+                raise type(error)(f"queries[{i}]: {error}") from None
+
+        return in_parallel(search, range(len(self.queries)), engine.open(name).searches_at_once)
+
+
+class EsQuery(Nearest[dict[str, Any]]):
     """Write a search as the body of a cluster's own `_search` request, to be combined with other clauses."""
 
     route = Route("POST", "/collections/{name}/es_query", dict[str, Any])
@@ -137,31 +179,5 @@ class EsQuery(Searching[dict[str, Any]]):
 
     def run(self, engine: Engine, name: str) -> dict[str, Any]:
         table = engine.open(name)
-        (query,) = vectors.check(self.vector[None], table.settings.dim, table.settings.metric, lambda _: "the vector")
-        return table.request(query, Ask(self.k, self._recall(table.settings), self.candidates))
-
-
-class SearchBatch(Searching[Neighbors]):
-    """Find the ids and distances of the items nearest to each of many vectors, on all cores."""
-
-    route = Route(
-        "POST",
-        "/collections/{name}/search/batch",
-        Annotated[BatchReply, AfterValidator(_neighbors_from_json), PlainSerializer(_neighbors_to_json, BatchReply)],
-        slow=True,
-    )
-
-    vectors: Matrix
-    threads: int | None = Field(None, ge=1, description="The most cores to use.")
-
-    def run(self, engine: Engine, name: str) -> Neighbors:
-        table, count, k = engine.open(name), len(self.vectors), self.k
-        if count * k > limits.BATCH_HITS:
-            raise InvalidInput(f"{count:,} queries × k = {k:,} is over {limits.BATCH_HITS:,} hits: split the batch")
-        queries = vectors.check(self.vectors, table.settings.dim, table.settings.metric, "vector {}".format)
-        found = table.search(queries, Ask(k, self._recall(table.settings), self.candidates, threads=self.threads))
-        ids, distances = np.fromiter(found.ids, object, len(found.ids)).reshape(found.distances.shape), found.distances
-        if (missing := k - distances.shape[1]) > 0:
-            ids = np.hstack([ids, np.full((count, missing), None)])
-            distances = np.hstack([distances, np.full((count, missing), math.inf)])
-        return Neighbors(ids, distances)
+        query = vectors.check_one(self.vector, table.settings.dim, table.settings.metric)
+        return table.request(query, Ask(*self._effort(table.settings)))

@@ -9,8 +9,10 @@ from lshknn import metadata as meta
 from lshknn import vectors
 from lshknn.engines.protocol import Engine
 from lshknn.errors import InvalidInput
+from lshknn.filters.syntax import Where, condition_of
 from lshknn.metadata import Metadata
-from lshknn.operations.base import ID_SCHEMA, Ids, Operation, Route, as_id, is_bare
+from lshknn.names import ID_SCHEMA, Ids, as_id, is_bare
+from lshknn.operations.base import Operation, Route
 from lshknn.tuning.keeper import keep_calibrated
 from lshknn.values import Written
 from lshknn.vectors import MATRIX_JSON, VECTOR_SCHEMA, Floats
@@ -156,14 +158,23 @@ class Update(ColumnWrite):
 
 
 class Delete(Write):
-    """Delete items by id."""
+    """Delete items by id, or all that match a filter."""
 
     route = Route("POST", "/collections/{name}/delete", Written, writes=True)
 
-    ids: Ids
+    ids: Ids | None = None
+    where: Where | None = None
 
     def run(self, engine: Engine, name: str) -> Written:
-        table, ids = engine.open(name), list(dict.fromkeys(self.ids))
-        missing = table.delete(ids, self.wait) if ids else []
-        keep_calibrated(engine, table, len(ids) - len(missing))
-        return Written(len(ids) - len(missing), missing)
+        if (self.ids is None) == (self.where is None):
+            raise InvalidInput("give one of ids and where")
+        table, ids = engine.open(name), list(dict.fromkeys(self.ids or ()))
+        if self.where is None:
+            missing = table.delete(ids, self.wait) if ids else []
+            written = Written(len(ids) - len(missing), missing)
+        elif (condition := condition_of(self.where)) is None:
+            raise InvalidInput("where: it has no condition, and would delete every item; for that, drop the collection")
+        else:
+            written = Written(table.delete_where(condition, self.wait), [])
+        keep_calibrated(engine, table, written.count)
+        return written

@@ -167,7 +167,7 @@ def test_more_hits_than_the_result_window_can_be_read(db):
     assert shop.search(id=0, k=10_000).distances == pytest.approx(
         sorted(brute_force(vectors, vectors[0], "l2"))[1:10_001]
     )
-    assert len(db._backend.engine.open("shop").scan(None, 10_001)) == 10_001
+    assert len(db._backend.engine.open("shop").scan(None, 10_001, None)) == 10_001
 
 
 def test_a_newer_format_is_refused_untouched(prefix, db, other, raw):

@@ -124,7 +124,7 @@ def test_a_deleted_item_is_never_returned(create, family):
 def test_empty_writes_do_nothing(create):
     shop = create([[1, 1]])
     assert shop.delete([]) == shop.upsert([], []) == shop.update([], []) == Written(0, [])
-    with pytest.raises(lshknn.InvalidInput, match="ids"):
+    with pytest.raises(lshknn.InvalidInput, match="one of ids and where"):
         shop.delete(None)
     assert shop.count() == 1
 

@@ -1,4 +1,6 @@
-"""The bodies of the three kinds of search. Each takes `conditions`, the clauses that every hit must match."""
+"""The bodies of searches. Each takes `conditions`, the clauses that every hit must match."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -51,6 +53,21 @@ def sieved(query: Floats, k: int, conditions: list[Json], finder: SketchFinder, 
     parameters = {"query": encoded(query), "limit": limit, "sketch": f"sketch{finder.slot}", **_generation(finder)}
     script = {"source": scripts.sieve(hasher.metric, hasher.bits), "params": parameters | probe.parameters}
     return _ordered(script, k, [*conditions, {"bool": {"should": [probe.members, *strays(finder.generation)]}}])
+
+
+def within(query: Floats, metric: Metric, radius: float, conditions: list[Json]) -> Json:
+    """A query, not a whole body."""
+    script = {"source": scripts.within(metric), "params": {"query": encoded(query), "radius": radius}}
+    return {"script_score": {"query": {"bool": {"filter": conditions}}, "script": script, "min_score": 0.5}}
+
+
+def matching(query: Floats, metric: Metric, words: Sequence[str], k: int, conditions: list[Json]) -> Json:
+    return {
+        "size": k,
+        "query": {"bool": {"must": {"match": {"words": " ".join(words)}}, "filter": conditions}},
+        "sort": ["_score", "id"],
+        "script_fields": distance_field(query, metric),
+    }
 
 
 def _generation(finder: Finder) -> Json:

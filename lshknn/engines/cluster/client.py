@@ -112,14 +112,16 @@ class Client:
         if reply.status == 400 and "resource_already_exists" not in (cause := _causes(reply.body.get("error"))):
             raise InvalidInput(f"{doing} failed: {cause}")
 
-    def search(self, doing: str, index: str, bodies: Sequence[Json]) -> list[Json]:
-        """The `hits` object of each search."""
+    def search(self, doing: str, index: str, bodies: Sequence[Json], same_copies: bool = False) -> list[Json]:
+        """The `hits` object of each search. Copies of a shard can differ in how they break ties, and weigh words."""
+        options = {"allow_partial_search_results": "false", **({"preference": index} if same_copies else {})}
         if len(bodies) == 1:
-            target = f"/{index}/_search?allow_partial_search_results=false"
+            target = f"/{index}/_search?" + "&".join(map("=".join, options.items()))
             return [self.call(doing, "POST", target, bodies[0]).body["hits"]]
+        header = to_json(options | {"allow_partial_search_results": False})
 
         def lines(bodies: list[Json]) -> list[bytes]:
-            return [b'{"allow_partial_search_results":false}\n%b' % to_json(body) for body in bodies]
+            return [b"%b\n%b" % (header, to_json(body)) for body in bodies]
 
         return [result["hits"] for result in self.each(doing, bodies, f"/{index}/_msearch", lines, "responses")]
 

@@ -38,6 +38,7 @@ PRICES = Prices(
 
 class Candidates(NamedTuple):
     query: Json  # matches them, and scores the more promising higher
+    cells: int
     resolution: float = 0.0  # items nearer than this are too alike for their scores to tell apart
 
 
@@ -105,7 +106,9 @@ class TokenFinder(Finder):
     def candidates(self, query: Floats, effort: Effort) -> Candidates:
         terms = self.terms(self.hasher.query_tokens(query[None])[0].tolist())
         votes = [{"constant_score": {"filter": {"term": {"tokens": term}}}} for term in terms]
-        return Candidates({"script_score": {"query": {"bool": {"should": votes}}, "script": {"source": scripts.VOTES}}})
+        return Candidates(
+            {"script_score": {"query": {"bool": {"should": votes}}, "script": {"source": scripts.VOTES}}}, len(terms)
+        )
 
 
 class SketchFinder(Finder):
@@ -115,14 +118,25 @@ class SketchFinder(Finder):
 
     def __init__(self, hasher: Cells, generation: int) -> None:
         super().__init__(generation)
-        self.hasher, self._weight = hasher, float(hasher.metric != "dot")
+        self.hasher, self.cells, self._weight = hasher, len(hasher.centroids), float(hasher.metric != "dot")
         # The dimensions in the first bit field of each byte of a code, then those in the second, ...
         order = np.arange(hasher.width).reshape(-1, 8 // hasher.bits, 4).transpose(1, 0, 2).ravel()
         self._projection, self._centroids = hasher.projection.take(order, 1), hasher.centroids.take(order, 1)
         self._half_squares = squares(self._centroids) * np.float32(self._weight / 2)
 
     def probes(self, effort: Effort) -> int:
-        return min(math.ceil(effort.reach), len(self._centroids), MAX_PROBES)
+        return min(math.ceil(effort.reach), self.cells, MAX_PROBES)
+
+    def probes_needed(self, query: Floats, distance: float, sketches: list[bytes], stretch: float) -> int:
+        """By the rule of a careful search, given the distance of the k-th hit so far, and the sketches of all k."""
+        placed, _, scores = self._route(query)
+        limit = self.hasher.space.score(distance, query, self.hasher.metric)
+        inside = int((2 * scores + self._weight * (placed @ placed) <= limit).sum())
+        ranks, size = scores.argsort().argsort(), self.hasher.width * self.hasher.bits // 8 + scripts.HEAD_BYTES
+        found_at = [ranks[np.frombuffer(sketch, "<u2")[:: size // 2]].min() + 1 for sketch in sketches]
+        # Of many hits, the very last would call for far more than the target does.
+        last = int(np.quantile(found_at or [0], 0.9, method="higher"))
+        return min(math.ceil(stretch * max(inside, last)), self.cells)
 
     def window(self, effort: Effort, k: int) -> int:
         return math.ceil(effort.margin * k)
@@ -130,14 +144,14 @@ class SketchFinder(Finder):
     def candidates(self, query: Floats, effort: Effort) -> Candidates:
         clause, parameters, resolution = self.probe(query, self.probes(effort), 0)
         script = {"source": scripts.estimate(self.hasher.bits, self.slot), "params": parameters}
-        return Candidates({"script_score": {"query": {"bool": {"filter": clause}}, "script": script}}, resolution)
+        return Candidates(
+            {"script_score": {"query": {"bool": {"filter": clause}}, "script": script}}, self.probes(effort), resolution
+        )
 
     def probe(self, query: Floats, probes: int, margin: float) -> Probe:
         """For estimates that are `margin` deviations too low."""
         hasher, weight = self.hasher, self._weight
-        placed = hasher.space.queries(query[None], hasher.metric)[0]
-        point = placed @ self._projection
-        scores = self._half_squares - self._centroids @ point
+        placed, point, scores = self._route(query)
         cells = scores.argpartition(probes - 1)[:probes]
         cells = cells[scores[cells].argsort()]
         ranks = np.full(len(scores), scripts.FIRST_CHARACTER, "<u2")
@@ -150,7 +164,7 @@ class SketchFinder(Finder):
         text = (levels + (scripts.FIRST_CHARACTER + scripts.PEAK)).astype(np.uint8).tobytes().decode()
         # Three factors of what the projection dropped, then three for each cell.
         factors = np.empty((1 + probes, 3))
-        tail = math.sqrt(max(placed @ placed - point @ point, 0)) * hasher.drops_dimensions
+        tail = math.sqrt(max(float(placed @ placed - point @ point), 0)) * hasher.drops_dimensions
         agreement = hasher.tail_cosine + margin * hasher.tail_noise
         factors[0] = weight * hasher.drops_dimensions, weight * tail * tail, 2 * agreement * tail
         factors[1:, 0] = lengths if weight else 2 * scores[cells]
@@ -164,6 +178,12 @@ class SketchFinder(Finder):
         resolution = hasher.space.distance(CLUMP * (float(lengths[0]) + tail * tail), hasher.metric) if weight else 0.0
         return Probe({"terms": {"tokens": self.terms(cells.tolist())}}, parameters, resolution)
 
+    def _route(self, query: Floats) -> tuple[Floats, Floats, Floats]:
+        """The query in the model's space, and projected; and half of what each centroid's estimate has of its own."""
+        placed = self.hasher.space.queries(query[None], self.hasher.metric)[0]
+        point = placed @ self._projection
+        return placed, point, self._half_squares - self._centroids @ point
+
     def _sketches(self, entries: Entries) -> np.ndarray:
         assert entries.sketches is not None
         codes, scales, norms, tails = entries.sketches
@@ -172,8 +192,8 @@ class SketchFinder(Finder):
 
     def _steps(self, effort: Effort | None, recall: float, k: int, count: int) -> dict[str, Step]:
         if effort is None:
-            return {"start": Step(Effort(math.ceil(k * len(self._centroids) / count), 1.5))}
-        hasher, (reach, margin), cells = self.hasher, effort, len(self._centroids)
+            return {"start": Step(Effort(math.ceil(k * self.cells / count), 1.5))}
+        hasher, (reach, margin, _), cells = self.hasher, effort, self.cells
         growth = 1.6 if recall < 0.8 or recall > 0.985 else 1.25  # strides are short only where targets usually lie
         wider, deeper = Effort(math.ceil(reach * growth), margin), Effort(reach, margin * growth)
         members = count * (1 + hasher.spill) / cells

@@ -12,10 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic_core import to_json
 
+from lshknn import limits
 from lshknn import metadata as meta
+from lshknn.engines.cluster import filters
 from lshknn.engines.cluster.catalogue import FORMAT
 from lshknn.engines.cluster.client import Json
 from lshknn.engines.cluster.finders import Finder
+from lshknn.filters.words import words_in
 from lshknn.values import Settings
 from lshknn.vectors import Floats
 
@@ -30,6 +33,9 @@ _FIELDS = {
     "lot": {"type": "integer", "index": False},
     "place": {"type": "long", "index": False},
     "tokens": {"type": "keyword", "doc_values": False},
+    "terms": {"type": "keyword", "doc_values": False},
+    "points": {"type": "ip"},
+    "words": {"type": "text", "analyzer": "whitespace", "index_options": "freqs"},
     **{f"generation{slot}": {"type": "long"} for slot in (0, 1)},
     **{f"sketch{slot}": _BYTES for slot in (0, 1)},
 }
@@ -44,10 +50,14 @@ def definition(alias: str, settings: Settings) -> Json:
             "number_of_shards": settings.shards,
             **({"auto_expand_replicas": "0-1"} if replicas is None else {"number_of_replicas": replicas}),
             "refresh_interval": "1s",  # unless this is stated, a shard that nobody searches stops refreshing
+            "max_result_window": 2 * limits.K,  # a search fetches the items that it leaves out too
             "sort.field": "place",  # so that the sketches of a cell lie side by side
         },
         "mappings": {"dynamic": "strict", "_meta": {"format": FORMAT}, "properties": {**_FIELDS, "metadata": native}},
     }
+
+
+Version = tuple[int, int]  # a sequence number and a primary term
 
 
 class Record(NamedTuple):
@@ -59,7 +69,7 @@ class Record(NamedTuple):
     created: int
     updated: int
     stored: int  # when the vector was
-    version: tuple[int, int] | None = None  # the sequence number and primary term that it was read at
+    version: Version | None = None  # that it was read at
 
 
 RECORD_FIELDS = list(Record._fields[:-1])
@@ -73,12 +83,17 @@ def encoded(data: Any) -> str:
     return binascii.b2a_base64(data, newline=False).decode()
 
 
+def version_of(document: Json) -> Version | None:
+    return (document["_seq_no"], document["_primary_term"]) if "_seq_no" in document else None
+
+
 def record_of(document: Json) -> Record:
     """From a document that was fetched with its source, or from a hit with its doc values."""
     fields = document.get("_source") or {name: values[0] for name, values in document["fields"].items()}
     vector, json = np.frombuffer(decoded(fields["vector"]), "<f4"), decoded(fields.get("json", "")) or None
-    version = (document["_seq_no"], document["_primary_term"]) if "_seq_no" in document else None
-    return Record(fields["id"], vector, json, fields["created"], fields["updated"], fields["stored"], version)
+    return Record(
+        fields["id"], vector, json, fields["created"], fields["updated"], fields["stored"], version_of(document)
+    )
 
 
 def documents(records: Sequence[Record], finders: Sequence[Finder], settings: Settings) -> list[bytes]:
@@ -99,9 +114,10 @@ def documents(records: Sequence[Record], finders: Sequence[Finder], settings: Se
     ]
     for record, source in zip(records, sources, strict=True):
         if record.json:
-            source["json"] = encoded(record.json)
+            (metadata,) = meta.loads([record.json])
+            source |= {"json": encoded(record.json), "words": words_in(metadata), **filters.fields(metadata)}
             if settings.mapping:
-                source["metadata"] = _native(meta.loads([record.json])[0], settings.mapping)
+                source["metadata"] = _native(metadata, settings.mapping)
     vectors = np.array([record.vector for record in records])
     for finder in finders if records else ():
         generation, stamp, sketch_field = finder.generation, *(f"{f}{finder.slot}" for f in ("generation", "sketch"))

@@ -2,12 +2,13 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from lshknn.engines.cluster.bodies import NO_SOURCE
 from lshknn.engines.cluster.client import Json, shortfall
 from lshknn.engines.cluster.layout import RECORD_FIELDS, Record, record_of
 from lshknn.engines.cluster.state import State
-from lshknn.errors import Error
+from lshknn.errors import Error, Unavailable
 
 IDS_AT_ONCE = 1000
 PAGE_FLOATS = 1 << 20
@@ -27,14 +28,14 @@ def records(state: State, ids: Sequence[str]) -> list[Record]:
     return [record_of(document) for document in fetch(state, ids, RECORD_FIELDS)]
 
 
-def pages(state: State, query: Json, fields: list[str]) -> Iterator[list[Json]]:
+def pages(state: State, query: Json, fields: list[str], **options: Any) -> Iterator[list[Json]]:
     """The hits of a query at one moment, with these doc values, in no order.
 
     A scroll, as it takes time in proportion to the hits, and the two servers' points in time differ.
     """
     client, doing = state.client, f"reading all of {state.name!r}"
     size = max(100, min(5000, PAGE_FLOATS // state.settings.dim))
-    body = {**NO_SOURCE, "track_total_hits": True, "size": size, "query": query, "sort": ["_doc"]}
+    body = {**NO_SOURCE, "track_total_hits": True, "size": size, "query": query, "sort": ["_doc"], **options}
     target = f"/{state.index}/_search?scroll={KEEP_ALIVE}&allow_partial_search_results=false"
     reply = client.call(doing, "POST", target, body | {"docvalue_fields": fields, "seq_no_primary_term": True}).body
     left = reply["hits"]["total"]["value"]
@@ -48,6 +49,9 @@ def pages(state: State, query: Json, fields: list[str]) -> Iterator[list[Json]]:
             reply = client.once(doing, "POST", "/_search/scroll", following, next(client.tries())).body
             if problem := shortfall(doing, reply):
                 raise problem
+    except Unavailable:
+        state.entry()  # raises NotFound if a drop has ended the scroll
+        raise
     finally:
         with contextlib.suppress(Error, KeyError):  # it expires by itself
             client.once(doing, "DELETE", "/_search/scroll", {"scroll_id": reply["_scroll_id"]}, next(client.tries()))

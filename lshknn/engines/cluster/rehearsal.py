@@ -17,7 +17,7 @@ from lshknn.engines.cluster.finders import Finder, SketchFinder
 from lshknn.engines.cluster.layout import decoded
 from lshknn.engines.cluster.state import State
 from lshknn.engines.cluster.writes import refresh
-from lshknn.engines.embedded.indexes import Index, Searcher, SketchIndex, index_for
+from lshknn.engines.embedded.indexes import Course, Index, Searcher, SketchIndex, index_for
 from lshknn.engines.embedded.kernels.rerank import Items
 from lshknn.engines.embedded.postings import Postings
 from lshknn.engines.embedded.snapshot import Snapshot
@@ -68,8 +68,6 @@ class _FixedEffort(SketchIndex):
         super().__init__(finder.hasher)
         self._finder = finder
 
-    def searcher(
-        self, items: Items, postings: Postings, batch: int, k: int, effort: Effort, candidates: int | None
-    ) -> Searcher:
-        finder = self._finder
-        return self.probing(items, postings, batch, k, finder.window(effort, k), Effort(0, 0), finder.probes(effort))
+    def searcher(self, items: Items, postings: Postings, batch: int, course: Course, probes: int = 0) -> Searcher:
+        window, probes = self._finder.window(course.effort, course.k), self._finder.probes(course.effort)
+        return super().searcher(items, postings, batch, Course(course.k, Effort(0, 0), window), probes)

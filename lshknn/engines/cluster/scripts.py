@@ -12,6 +12,7 @@ ALARM = 3e38  # the score of a stray: above any that `score` gives
 FAR = 1e300
 FIRST_CHARACTER, PEAK = 32, 47  # numbers travel as text, which a script reads fastest: -PEAK .. PEAK fits in ASCII
 SKETCH_HEAD = [("cell", "<u2"), ("square", "<f4"), ("scale", "<f4"), ("tail", "<f4")]
+HEAD_BYTES = 14
 
 _FLOAT_AT = """
 float at(byte[] b, int i) {
@@ -62,13 +63,13 @@ def _estimate(bits: int) -> str:
     double estimate(BytesRef sketches, Map given) {{
       String ranks = (String) given.get('ranks'), queries = (String) given.get('queries');
       List factors = (List) given.get('factors'); byte[] bytes = sketches.bytes;
-      int width = queries.length() / (factors.size() / 3 - 1), length = width / {fields}, size = 14 + length;
+      int width = queries.length() / (factors.size() / 3 - 1), length = width / {fields}, size = {HEAD_BYTES} + length;
       int start = sketches.offset, rank = 65536;
       for (int i = start; i < sketches.offset + sketches.length; i += size) {{
         int found = (int) ranks.charAt((bytes[i] & 255) | (bytes[i + 1] & 255) << 8) - {FIRST_CHARACTER + 1};
         if (found >= 0 && found < rank) {{ rank = found; start = i; }}
       }}
-      int sum = 0, j = rank * width, codes = start + 14, f = 3 + 3 * rank;
+      int sum = 0, j = rank * width, codes = start + {HEAD_BYTES}, f = 3 + 3 * rank;
       for (int i = 0; i < length; i++) {{ int code = bytes[codes + i]; sum += {products}; }}
       double kept = (double) factors.get(f) + at(bytes, start + 2)
         - at(bytes, start + 6) * (sum * (double) factors.get(f + 1) + (double) factors.get(f + 2));
@@ -86,6 +87,11 @@ VOTES = "_score + doc['lot'].value / 4e9"  # ties go by lot, so that every copy 
 @functools.cache
 def distance(metric: Metric) -> str:
     return _source(_FLOAT_AT, _distance(metric), f"return {_DISTANCE};")
+
+
+@functools.cache
+def within(metric: Metric) -> str:
+    return _source(_FLOAT_AT, _distance(metric), f"return {_DISTANCE} <= (double) params.radius ? 1 : 0;")
 
 
 @functools.cache

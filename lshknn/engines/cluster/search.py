@@ -1,4 +1,4 @@
-"""One search, as the requests that it takes. Nearly always that is one, which finds candidates and reranks them."""
+"""One search, as the requests that it takes. A plain one nearly always takes one, to find and rerank candidates."""
 
 import math
 from collections.abc import Generator
@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 from lshknn.engines.cluster import bodies, scripts
 from lshknn.engines.cluster.client import Json
-from lshknn.engines.cluster.finders import SketchFinder
+from lshknn.engines.cluster.finders import MAX_PROBES, PRICES, SketchFinder
+from lshknn.engines.cluster.layout import decoded
 from lshknn.engines.cluster.state import Plan, State
 from lshknn.engines.protocol import Ask
 from lshknn.vectors import Floats
 
 SAFE_MARGIN = 3.0  # deviations
+WIDENING = 8  # times as many cells are tried, while too few hits are in hand to judge by
 
 
 class Match(NamedTuple):
@@ -25,14 +27,12 @@ class Match(NamedTuple):
 Rounds = Generator[Json, Json, list[Match]]  # yields a body, is sent the `hits` of its reply, and returns the matches
 
 
-def nearest(state: State, queries: Floats, ask: Ask, conditions: list[Json]) -> list[list[Match]]:
-    """The queries go round by round together, so that each round is one request."""
-    reply = {**bodies.NO_SOURCE, "docvalue_fields": ["id", *["json"] * ask.metadata, *["vector"] * ask.vectors]}
-    searches = [_search(state, query, ask, conditions) for query in queries]
+def run(state: State, searches: list[Rounds], ask: Ask) -> list[list[Match]]:
+    """The searches go round by round together, so that each round is one request."""
     found: list[list[Match]] = [[] for _ in searches]
     waiting = {i: next(search) for i, search in enumerate(searches)}
     while waiting:
-        replies = state.client.search(f"searching {state.name!r}", state.index, [b | reply for b in waiting.values()])
+        replies = state.client.search(f"searching {state.name!r}", state.index, list(waiting.values()), ask.paged)
         for i, hits in zip(list(waiting), replies, strict=True):
             try:
                 waiting[i] = searches[i].send(hits)
@@ -42,30 +42,99 @@ def nearest(state: State, queries: Floats, ask: Ask, conditions: list[Json]) -> 
     return found
 
 
-def _search(state: State, query: Floats, ask: Ask, conditions: list[Json]) -> Rounds:
-    survey, k = state.recent_survey(), ask.k
-    plan, distance = survey.plan(ask), math.inf
-    if plan and not survey.strays:
-        candidates = plan.finder.candidates(query, plan.effort)
-        hits = yield bodies.reranked(query, k, conditions, plan.finder, candidates, plan.window, alarm=True)
-        if any(hit["_score"] > scripts.ALARM / 2 for hit in hits["hits"][:1]):  # most likely, there is a new model
-            plan = state.survey_newer_than(survey).plan(ask)
-        elif len(found := matches(hits)) < k:
-            plan = None
-        elif ask.candidates or not 0 < (distance := found[-1].distance) < candidates.resolution:
+class Search:
+    def __init__(self, state: State, query: Floats, ask: Ask, conditions: list[Json]) -> None:
+        self._state, self._query, self._ask, self._conditions = state, query, ask, conditions
+        self._fields = ["id", *["json"] * ask.metadata, *["vector"] * ask.vectors]
+        self._met_strays = False
+
+    def nearest(self) -> Rounds:
+        survey, ask = self._state.recent_survey(), self._ask
+        plan, found = survey.plan(ask), list[Match]()
+        if plan and not survey.strays:
+            found, resolution = yield from self._rerank(plan)
+            if self._met_strays:  # most likely, there is a new model
+                plan, found = self._state.survey_newer_than(survey).plan(ask), []
+            elif len(found) == ask.k:
+                is_in_a_clump = 0 < found[-1].distance < resolution
+                if ask.candidates or not (is_in_a_clump or self._probes_needed(plan, found) > _probes(plan)):
+                    return found
+            elif ask.where is None or (yield from self._matches_are_few(plan)):
+                plan = None
+        if plan and (found := (yield from self._sieve(plan, found))):
             return found
-    if plan and len(found := (yield from _sieve(query, k, conditions, plan, distance))) == k:
-        return found
-    return matches((yield bodies.exact(query, state.settings.metric, k, conditions)))
+        body = bodies.exact(self._query, self._state.settings.metric, ask.k, self._conditions)
+        return (yield from self._send(body, "exact", 0, math.inf))
+
+    def matching(self, words: list[str]) -> Rounds:
+        body = bodies.matching(self._query, self._state.settings.metric, words, self._ask.k, self._conditions)
+        return self._send(body, "keywords", 0, self._ask.k)
+
+    def _rerank(self, plan: Plan) -> Generator[Json, Json, tuple[list[Match], float]]:
+        finder, query = plan.finder, self._query
+        candidates = finder.candidates(query, plan.effort)
+        body = bodies.reranked(query, self._ask.k, self._conditions, finder, candidates, plan.window, alarm=True)
+        window = plan.window * self._state.settings.shards
+        found = yield from self._send(body, finder.hasher.family, candidates.cells, window, self._sketch_fields(plan))
+        return sorted(found), candidates.resolution
+
+    def _sieve(self, plan: Plan, found: list[Match]) -> Rounds:
+        """Measure whatever could beat the hits in hand, in as many cells as those call for. No hits if it cannot."""
+        if not isinstance(finder := plan.finder, SketchFinder):
+            return []
+        k, probes, probed = self._ask.k, _probes(plan), 0
+        while True:
+            if len(found) == k:
+                probes, distance = max(probes, self._probes_needed(plan, found)), found[-1].distance
+                if probes <= probed:
+                    return found
+            else:
+                probes, distance = min(max(probes, WIDENING * probed), finder.cells), math.inf
+            if probes > MAX_PROBES or probes <= probed:
+                return []
+            probe = finder.probe(self._query, probes, SAFE_MARGIN)
+            body = bodies.sieved(self._query, k, self._conditions, finder, probe, distance)
+            more = yield from self._send(body, finder.hasher.family, probes, None, self._sketch_fields(plan))
+            found, probed = sorted({match.id: match for match in (*found, *more)}.values())[:k], probes
+
+    def _matches_are_few(self, plan: Plan) -> Generator[Json, Json, bool]:
+        """So few that measuring them all costs less than probing every cell."""
+        assert isinstance(plan.finder, SketchFinder)
+        most = math.ceil(plan.finder.cells * PRICES.cell / PRICES.per_rerank(self._state.settings.dim))
+        hits = yield {"size": 0, "track_total_hits": most, "query": {"bool": {"filter": self._conditions}}}
+        return bool(hits["total"]["relation"] == "eq")
+
+    def _probes_needed(self, plan: Plan, found: list[Match]) -> int:
+        if not (field := self._sketch_fields(plan)):
+            return 0
+        finder = plan.finder
+        assert isinstance(finder, SketchFinder)
+        hashed = (match.fields for match in found if match.fields[f"generation{finder.slot}"] == [finder.generation])
+        sketches = [decoded(fields[field[0]][0]) for fields in hashed]
+        return finder.probes_needed(self._query, found[-1].distance, sketches, plan.effort.stretch)
+
+    @staticmethod
+    def _sketch_fields(plan: Plan) -> list[str]:
+        """A careful search looks at the cells that its hits came from."""
+        return [f"{name}{plan.finder.slot}" for name in ("sketch", "generation")] if plan.effort.stretch else []
+
+    def _send(self, body: Json, step: str, cells: int, window: float | None, fields: list[str] | None = None) -> Rounds:
+        explanation = self._ask.explanation
+        reply = {"docvalue_fields": self._fields + (fields or []), "track_total_hits": explanation is not None}
+        hits = yield body | bodies.NO_SOURCE | reply
+        if explanation:
+            total = hits["total"]["value"]
+            matches = total if step == "exact" and self._ask.where is not None else None
+            explanation.add(step, cells, total, None if window is None else int(min(window, total)), matches)
+        if "rescore" in body:
+            self._met_strays = any(hit["_score"] > scripts.ALARM / 2 for hit in hits["hits"][:1])
+        return matches_in(hits["hits"])
 
 
-def _sieve(query: Floats, k: int, conditions: list[Json], plan: Plan, distance: float) -> Rounds:
-    if not isinstance(finder := plan.finder, SketchFinder):
-        return []
-    probe = finder.probe(query, finder.probes(plan.effort), SAFE_MARGIN)
-    return matches((yield bodies.sieved(query, k, conditions, finder, probe, distance)))
+def _probes(plan: Plan) -> int:
+    return plan.finder.probes(plan.effort) if isinstance(plan.finder, SketchFinder) else 0
 
 
-def matches(hits: Json) -> list[Match]:
-    found = [((hit.get("sort") or hit["fields"]["distance"])[0], hit["fields"]) for hit in hits["hits"]]
-    return sorted(Match(distance, fields["id"][0], fields) for distance, fields in found if distance < scripts.FAR)
+def matches_in(hits: list[Json]) -> list[Match]:
+    found = [((hit["fields"].get("distance") or hit["sort"])[0], hit["fields"]) for hit in hits]
+    return [Match(distance, fields["id"][0], fields) for distance, fields in found if distance < scripts.FAR]

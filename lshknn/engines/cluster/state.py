@@ -35,7 +35,12 @@ class Survey(NamedTuple):
         if not (self.finder and (effort := self.status.effort(ask))):
             return None
         window = ask.candidates or max(ask.k, self.finder.window(effort, ask.k))
-        return Plan(self.finder, effort, window) if window <= MAX_WINDOW else None
+        if window > MAX_WINDOW:
+            return None
+        if effort.stretch:  # a first try that suffices where the filter leaves much of the query's surroundings
+            effort = effort._replace(reach=effort.reach * effort.stretch)
+            window = ask.candidates or min(MAX_WINDOW, 2 * window)
+        return Plan(self.finder, effort, window)
 
 
 class State:

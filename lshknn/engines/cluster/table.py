@@ -5,16 +5,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from lshknn import metadata as meta
-from lshknn.engines.cluster import bodies, reads
+from lshknn.engines.cluster import bodies, filters, reads, search
 from lshknn.engines.cluster.client import Json
 from lshknn.engines.cluster.finders import MAX_WINDOW
-from lshknn.engines.cluster.layout import RECORD_FIELDS, Record, decoded, record_of
-from lshknn.engines.cluster.search import Match, nearest
+from lshknn.engines.cluster.layout import RECORD_FIELDS, Record, decoded, record_of, version_of
+from lshknn.engines.cluster.search import Match, Search
 from lshknn.engines.cluster.state import State
 from lshknn.engines.cluster.view import ClusterView
-from lshknn.engines.cluster.writes import CONFLICT, MISSING, Write
+from lshknn.engines.cluster.writes import CONFLICT, DONE, MISSING, Write, refresh
 from lshknn.engines.protocol import Ask, Found
-from lshknn.errors import Unavailable
+from lshknn.errors import PartialWrite, Unavailable
+from lshknn.filters.conditions import Condition
 from lshknn.hashing.base import chunks
 from lshknn.metadata import Metadata
 from lshknn.threads import in_parallel
@@ -27,20 +28,29 @@ FEW_STRAYS = 100
 
 
 class ClusterTable:
+    searches_at_once = 8
+
     def __init__(self, state: State) -> None:
         self._state, self.settings, self.index = state, state.settings, state.index
 
     def search(self, queries: Floats, ask: Ask) -> Found:
-        parts = chunks(len(queries), 1, min(QUERIES_AT_ONCE, HITS_AT_ONCE // ask.k))
-        # Two at once, so that the cluster searches while the next part is routed.
-        found = in_parallel(lambda part: nearest(self._state, queries[part], ask, []), parts, min(ask.threads or 2, 2))
-        return self._found([matches for part in found for matches in part], ask)
+        return self._nearest(queries, ask, filters.clauses(ask.where))
 
     def search_near(self, id: str, ask: Ask) -> Found | None:
         if not (records := reads.records(self._state, [id])):
             return None
         others = {"bool": {"must_not": {"term": {"id": id}}}}
-        return self._found(nearest(self._state, records[0].vector[None], ask, [others]), ask)
+        return self._nearest(records[0].vector[None], ask, [others, *filters.clauses(ask.where)])
+
+    def within(self, query: Floats, radius: float, where: Condition | None) -> list[tuple[float, str]]:
+        metric = self.settings.metric
+        in_range = bodies.within(query, metric, radius, filters.clauses(where))
+        pages = reads.pages(self._state, in_range, ["id"], script_fields=bodies.distance_field(query, metric))
+        return [(match.distance, match.id) for hits in pages for match in search.matches_in(hits)]
+
+    def matching(self, query: Floats, words: Sequence[str], ask: Ask) -> Found:
+        rounds = Search(self._state, query, ask, filters.clauses(ask.where)).matching(list(words))
+        return self._found(search.run(self._state, [rounds], ask), ask)
 
     def request(self, query: Floats, ask: Ask) -> Json:
         survey, metric = self._state.survey(), self.settings.metric
@@ -60,16 +70,14 @@ class ClusterTable:
     def get(self, ids: Sequence[str]) -> list[Item]:
         return _items(reads.records(self._state, ids))
 
-    def scan(self, after: str | None, limit: int) -> list[Item]:
-        records: list[Record] = []
-        while (size := min(limit - len(records), HITS_AT_ONCE)) > 0:
-            query = {"range": {"id": {"gt": records[-1].id if records else after or ""}}}
-            body = {**bodies.NO_SOURCE, "size": size, "query": query, "sort": ["id"], "docvalue_fields": RECORD_FIELDS}
-            (hits,) = self._state.client.search(f"scanning {self._state.name!r}", self.index, [body])
-            records += map(record_of, hits["hits"])
-            if len(hits["hits"]) < size:
-                break
-        return _items(records)
+    def count(self, where: Condition | None) -> int:
+        return self._state.count([{"bool": {"filter": filters.clauses(where)}}])[0]
+
+    def scan(self, after: str | None, limit: int, where: Condition | None) -> list[Item]:
+        query = {"bool": {"filter": [{"range": {"id": {"gt": after or ""}}}, *filters.clauses(where)]}}
+        body = {**bodies.NO_SOURCE, "size": limit, "query": query, "sort": ["id"], "docvalue_fields": RECORD_FIELDS}
+        (hits,) = self._state.client.search(f"scanning {self._state.name!r}", self.index, [body])
+        return _items([record_of(hit) for hit in hits["hits"]])
 
     def view(self) -> ClusterView:
         return ClusterView(self._state, self._state.survey())
@@ -103,10 +111,35 @@ class ClusterTable:
 
     def delete(self, ids: Sequence[str], wait: bool) -> list[str]:
         write = Write(self._state, wait)
-        write.delete(ids)
+        write.delete(dict.fromkeys(ids))
         write.finish()
         missing = set(write.ended_with(MISSING))
         return [id for id in ids if id in missing]
+
+    def delete_where(self, where: Condition, wait: bool) -> int:
+        """An item that changes between being found and being deleted is spared, and looked at again."""
+        deleted, contended = 0, list[str]()
+        for _ in range(UPDATE_ROUNDS):
+            refresh(self._state)
+            contended = []
+            for hits in reads.pages(self._state, {"bool": {"filter": filters.clauses(where)}}, ["id"]):
+                write = Write(self._state, wait)
+                write.delete({hit["fields"]["id"][0]: version_of(hit) for hit in hits})
+                write.finish()
+                deleted, contended = deleted + len(write.ended_with(DONE)), contended + write.ended_with(CONFLICT)
+            if not contended:
+                return deleted
+        raise PartialWrite(f"{len(contended):,} items were not deleted, as other writers kept changing them", contended)
+
+    def _nearest(self, queries: Floats, ask: Ask, conditions: list[Json]) -> Found:
+        def run(part: slice) -> list[list[Match]]:
+            return search.run(
+                self._state, [Search(self._state, q, ask, conditions).nearest() for q in queries[part]], ask
+            )
+
+        parts = chunks(len(queries), ask.k, min(QUERIES_AT_ONCE * ask.k, HITS_AT_ONCE))
+        # Two at once, so that the cluster searches while the next part is routed.
+        return self._found([found for part in in_parallel(run, parts, min(ask.threads or 2, 2)) for found in part], ask)
 
     def _found(self, found: list[list[Match]], ask: Ask) -> Found:
         width = min(map(len, found), default=ask.k)  # writes during a batch may give its queries unequal numbers

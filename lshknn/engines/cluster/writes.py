@@ -6,14 +6,14 @@ from typing import NamedTuple
 from pydantic_core import to_json
 
 from lshknn.engines.cluster.client import Passing, TooLarge, failure
-from lshknn.engines.cluster.layout import Record, documents
+from lshknn.engines.cluster.layout import Record, Version, documents
 from lshknn.engines.cluster.state import State
 from lshknn.errors import Error, NotFound, PartialWrite, Unauthorized, Unavailable
 from lshknn.threads import in_parallel
 
 BULK_BYTES, BULK_ITEMS = 4 << 20, 1000
 IN_FLIGHT = 3  # so that the cluster indexes one bulk while the next is hashed
-MISSING, CONFLICT = 404, 409
+DONE, MISSING, CONFLICT = 200, 404, 409
 
 
 class Action(NamedTuple):
@@ -37,16 +37,17 @@ class Write:
         def actions(part: slice) -> list[Action]:
             ready = prepare(records[part])
             sources = documents(ready, self._state.finders()[1], self._state.settings)
-            return [_index_action(record, source) for record, source in zip(ready, sources, strict=True)]
+            return [
+                Action(r.id, _header(b"index", r.id, r.version) + b"\n" + s)
+                for r, s in zip(ready, sources, strict=True)
+            ]
 
-        sizes = [3 * (record.vector.nbytes + len(record.json or b"")) // 2 + 300 for record in records]
+        sizes = [3 * record.vector.nbytes // 2 + 5 * len(record.json or b"") + 300 for record in records]
         self._run([record.id for record in records], sizes, actions)
 
-    def delete(self, ids: Sequence[str]) -> None:
-        def actions(part: slice) -> list[Action]:
-            return [Action(id, to_json({"delete": {"_id": id}})) for id in ids[part]]
-
-        self._run(ids, [0] * len(ids), actions)
+    def delete(self, versions: dict[str, Version | None]) -> None:
+        actions = [Action(id, _header(b"delete", id, version)) for id, version in versions.items()]
+        self._run(list(versions), [0] * len(actions), lambda part: actions[part])
 
     def ended_with(self, status: int) -> list[str]:
         return [id for id, found in self._statuses.items() if found == status]
@@ -127,9 +128,9 @@ def refresh(state: State) -> None:
     state.client.call(f"refreshing {state.name!r}", "POST", f"/{state.index}/_refresh")
 
 
-def _index_action(record: Record, source: bytes) -> Action:
-    condition = b',"if_seq_no":%d,"if_primary_term":%d' % record.version if record.version else b""
-    return Action(record.id, b'{"index":{"_id":%b%b}}\n%b' % (to_json(record.id), condition, source))
+def _header(verb: bytes, id: str, version: Version | None) -> bytes:
+    condition = b',"if_seq_no":%d,"if_primary_term":%d' % version if version else b""
+    return b'{"%b":{"_id":%b%b}}' % (verb, to_json(id), condition)
 
 
 def _bulks(sizes: list[int]) -> Iterator[slice]:

@@ -9,10 +9,13 @@ from pathlib import Path
 from lshknn.engines.embedded.catch_up import catch_up
 from lshknn.engines.embedded.files import DROPPED, VERSION, VectorFile, map_signal
 from lshknn.engines.embedded.ledger import SCHEMA, Ledger, State
+from lshknn.engines.embedded.selecting import Outrun, Selector
+from lshknn.engines.embedded.selection import Selection
 from lshknn.engines.embedded.snapshot import Snapshot
 from lshknn.engines.embedded.sqlite import SqliteFile
 from lshknn.engines.protocol import WouldBlock
 from lshknn.errors import NotFound, Unavailable
+from lshknn.filters.conditions import Condition
 from lshknn.values import Settings
 
 LEDGER = "ledger.sqlite"
@@ -32,6 +35,7 @@ class Folder:
         self.signal = map_signal(path, read_only=read_only)
         self.sqlite = SqliteFile(path / LEDGER, timeout=timeout, read_only=read_only)
         self.snapshot: Snapshot | None = None  # the newest that this process has made
+        self.selector = Selector()
         self._catching_up, self._writing = threading.Lock(), threading.Lock()
         if not read_only:
             self._mend_signal()
@@ -69,6 +73,20 @@ class Folder:
                 if snapshot:
                     yield snapshot, ledger
                     return
+
+    @contextlib.contextmanager
+    def select(
+        self, where: Condition | None, hurried: bool = False
+    ) -> Iterator[tuple[Snapshot, Ledger, Selection | None]]:
+        """As `read`, with the rows that meet the condition, if there is one."""
+        while True:
+            with self.read(hurried) as (snapshot, ledger):
+                try:
+                    selection = where and self.selector.select(snapshot, None if hurried else ledger, where, hurried)
+                except Outrun:
+                    continue
+                yield snapshot, ledger, selection
+                return
 
     def advance(self, ledger: Ledger) -> Snapshot | None:
         """Catch up with a transaction. None if that is itself too old: begin another."""

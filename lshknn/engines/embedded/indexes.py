@@ -5,12 +5,12 @@ An index lays a hasher's entries out as posting words, and sets its kernel up to
 
 import math
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lshknn.engines.embedded.kernels.cells import prepare, search_cells
+from lshknn.engines.embedded.kernels.cells import prepare, search_cells, tally_of
 from lshknn.engines.embedded.kernels.rerank import Items
 from lshknn.engines.embedded.kernels.results import Results
 from lshknn.engines.embedded.kernels.routing import CENTROID_PEAK, UNIT, Router
@@ -20,6 +20,7 @@ from lshknn.engines.embedded.postings import Postings, Words, aligned
 from lshknn.engines.protocol import WouldBlock
 from lshknn.hashing.base import Effort, Entries, Hasher, Prices, TokenHasher, squares
 from lshknn.hashing.cells import Cells
+from lshknn.values import Explanation
 from lshknn.vectors import Floats
 
 Skips = NDArray[np.int32]  # for each query, a row to leave out
@@ -40,6 +41,15 @@ PRICES = Prices(
 )
 
 
+class Course(NamedTuple):
+    """What a searcher is to do."""
+
+    k: int
+    effort: Effort
+    candidates: int | None = None  # rerank exactly so many
+    explanation: Explanation | None = None
+
+
 class Index(Protocol):
     checks_queries: bool  # its searchers may be given invalid queries, and leave those short of hits
 
@@ -51,10 +61,11 @@ class Index(Protocol):
     def lay_out(self, entries: Entries, rows: NDArray[Any]) -> tuple[NDArray[np.uint16], Words]:
         """The list and the words of each entry."""
 
-    def searcher(
-        self, items: Items, postings: Postings, batch: int, k: int, effort: Effort, candidates: int | None
-    ) -> Searcher:
-        """For calls of about `batch` queries. With `candidates`, exactly so many are reranked."""
+    def searcher(self, items: Items, postings: Postings, batch: int, course: Course) -> Searcher:
+        """For calls of about `batch` queries."""
+
+    def expected_cost(self, postings: Postings, share: float) -> float:
+        """In the nanoseconds of PRICES, of a careful search among this share of the items."""
 
 
 def index_for(hasher: Hasher) -> Index:
@@ -106,18 +117,16 @@ class SketchIndex:
             words.append(_bfloat16(tails))
         return entries.tokens.astype(np.uint16), np.column_stack(words)
 
-    def searcher(
-        self, items: Items, postings: Postings, batch: int, k: int, effort: Effort, candidates: int | None
-    ) -> Searcher:
-        return self.probing(
-            items, postings, batch, k, candidates or k, Effort(effort.reach, 0) if candidates else effort
+    def expected_cost(self, postings: Postings, share: float) -> float:
+        hasher = self.hasher
+        per_entry = PRICES.per_entry(hasher.width, hasher.bits, hasher.dim)
+        return min(1, 0.02 + 0.015 / share) * (
+            len(postings.sizes) * PRICES.cell + int(postings.sizes.sum()) * per_entry
         )
 
-    def probing(
-        self, items: Items, postings: Postings, batch: int, k: int, depth: int, effort: Effort, probes: int = 0
-    ) -> Searcher:
-        """See `prepare`."""
-        hasher, router = self.hasher, self._router
+    def searcher(self, items: Items, postings: Postings, batch: int, course: Course, probes: int = 0) -> Searcher:
+        """With `probes`, it probes just so many cells."""
+        hasher, router, (k, (reach, margin, stretch), candidates, explanation) = self.hasher, self._router, course
         lists = Lists(
             postings.blocks,
             postings.starts,
@@ -130,9 +139,17 @@ class SketchIndex:
         if hasher.metric == "dot":  # positive floats order as their bits do, so a list's peak is its longest residual
             radii = np.sqrt(postings.peaks.view(np.float32))
             router = router._replace(lengths=np.pad(radii, (0, -len(radii) % 16)))
-        return search_cells.bound(
-            prepare.run(items, router, lists, batch, k, depth, probes, float(effort.reach), float(effort.margin))
-        )
+        effort = float(reach), 0.0 if candidates else float(margin), float(stretch)
+        box = prepare.run(items, router, lists, batch, k, candidates or k, probes, effort)
+        if explanation is None:
+            return search_cells.bound(box)
+
+        def search(queries: Floats, skips: Skips, patience: int) -> Results:
+            results: Results = search_cells.run(box, queries, skips, patience)
+            explanation.add(hasher.family, *tally_of.run(box).tolist())
+            return results
+
+        return search
 
 
 class TokenIndex:
@@ -149,17 +166,22 @@ class TokenIndex:
     def lay_out(self, entries: Entries, rows: NDArray[Any]) -> tuple[NDArray[np.uint16], Words]:
         return self._lists(entries.tokens), np.column_stack([rows[entries.owners].astype(np.uint32), entries.tokens])
 
-    def searcher(
-        self, items: Items, postings: Postings, batch: int, k: int, effort: Effort, candidates: int | None
-    ) -> Searcher:
+    def expected_cost(self, postings: Postings, share: float) -> float:
+        return math.inf  # no effort is known to make it careful
+
+    def searcher(self, items: Items, postings: Postings, batch: int, course: Course) -> Searcher:
+        k, effort, candidates, explanation = course
+
         def search(queries: Floats, skips: Skips, patience: int) -> Results:
             tokens = self.hasher.query_tokens(queries)
             lists, depth = self._lists(tokens), candidates or math.ceil(effort.reach * k)
             starts, sizes = postings.starts[lists], postings.sizes[lists]
             if 8 * int(sizes.sum()) + depth * queries.size > patience:
                 raise WouldBlock
-            results: Results = search_votes.run(items, postings.blocks, starts, sizes, tokens, queries, skips, k, depth)
-            return results
+            found = search_votes.run(items, postings.blocks, starts, sizes, tokens, queries, skips, k, depth)
+            if explanation:
+                explanation.add(self.hasher.family, tokens.size, *found[1:])
+            return found[0]  # type: ignore[no-any-return]
 
         return search
 

@@ -4,10 +4,11 @@ Each version of an item gets a serial, which never changes and is never used aga
 vectors of the serials that the last compaction kept, then those of all later serials, in order.
 """
 
+import contextlib
 import functools
 import sqlite3
-from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple
 
 from lshknn.engines.embedded.sqlite import FORMAT
 from lshknn.engines.protocol import WouldBlock
@@ -23,6 +24,9 @@ INSERT INTO state VALUES (0, 0, 0, 0, 0, 0);
 CREATE TABLE blobs (name TEXT PRIMARY KEY, value BLOB);
 CREATE TABLE items (serial INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, metadata BLOB, created INT, updated INT);
 CREATE TABLE deaths (number INTEGER PRIMARY KEY, serial INTEGER);
+CREATE TABLE edits (serial INTEGER PRIMARY KEY, version INTEGER);  -- the last that changed the metadata alone
+CREATE INDEX edits_by_version ON edits (version);
+CREATE VIRTUAL TABLE words USING fts5(text, tokenize = ascii);  -- by serial
 CREATE TRIGGER replaced AFTER UPDATE OF serial ON items BEGIN INSERT INTO deaths (serial) VALUES (old.serial); END;
 CREATE TRIGGER deleted AFTER DELETE ON items BEGIN INSERT INTO deaths (serial) VALUES (old.serial); END;
 COMMIT;
@@ -90,14 +94,33 @@ class Ledger:
             ),
         )
 
-    def set_metadata(self, metadata: dict[str, bytes | None]) -> None:
+    def set_metadata(self, metadata: dict[int, bytes | None], version: int) -> None:
         time = now()
-        changes = ((text, time, id) for id, text in metadata.items())
-        self._db.executemany("UPDATE items SET metadata = ?, updated = ? WHERE id = ?", changes)
+        changes = ((text, time, serial) for serial, text in metadata.items())
+        self._db.executemany("UPDATE items SET metadata = ?, updated = ? WHERE serial = ?", changes)
+        self._db.executemany("REPLACE INTO edits VALUES (?, ?)", ((serial, version) for serial in metadata))
+
+    def set_words(self, words: Iterable[tuple[int, str]]) -> None:
+        self._db.executemany("REPLACE INTO words (rowid, text) VALUES (?, ?)", words)
+
+    def forget_words(self, known_deaths: int) -> None:
+        """Of the serials that have died since."""
+        self._db.execute(
+            "DELETE FROM words WHERE rowid IN (SELECT serial FROM deaths WHERE number > ?)", (known_deaths,)
+        )
+
+    def death_count(self) -> int:
+        return int(self._db.execute("SELECT coalesce(max(number), 0) FROM deaths").fetchone()[0])
 
     def delete(self, ids: Sequence[str]) -> list[str]:
         """Return the ids not found."""
         return [id for id in ids if not self._db.execute("DELETE FROM items WHERE id = ?", (id,)).rowcount]
+
+    def matching(self, words: Sequence[str]) -> Generator[list[int]]:
+        """The serials of the items that have any of the words, best first, some at a time."""
+        query = "SELECT rowid FROM words WHERE words MATCH ? ORDER BY bm25(words), rowid"
+        for rows in self._parts(query, " OR ".join(f'"{word}"' for word in words)):  # no word holds a quotation mark
+            yield [serial for (serial,) in rows]
 
     def serial(self, id: str) -> int | None:
         return next(
@@ -116,11 +139,25 @@ class Ledger:
             raise WouldBlock
         return texts
 
-    def page(self, after: str, limit: int) -> list[Record]:
-        return [
-            Record(*row)
-            for row in self._db.execute("SELECT * FROM items WHERE id > ? ORDER BY id LIMIT ?", (after, limit))
-        ]
+    def ids_after(self, after: str) -> Generator[list[tuple[int, str]]]:
+        """Serials and ids in order of id, some at a time."""
+        return self._parts("SELECT serial, id FROM items WHERE id > ? ORDER BY id", after)
+
+    def edited(self, known_version: int) -> list[int]:
+        query = "SELECT serial FROM edits INDEXED BY edits_by_version CROSS JOIN items USING (serial) WHERE version > ?"
+        return [serial for (serial,) in self._db.execute(query, (known_version,))]
+
+    def contents(
+        self, field: str, needle: bytes, serials: list[int], first: int
+    ) -> Iterator[tuple[list[int], list[Any]]]:
+        """Serials and one field, of these items and of all from `first` on. Of metadata, only what holds `needle`."""
+        query = (
+            f"SELECT serial, {field} FROM items WHERE {'instr(metadata, ?1)' if field == 'metadata' else '?1 NOT NULL'}"
+        )
+        searches = [(" AND serial >= ?2", first), (" AND serial IN (SELECT value FROM json_each(?2))", str(serials))]
+        for condition, parameter in searches[: 1 + bool(serials)]:
+            for rows in self._parts(query + condition, needle or b'"', parameter):
+                yield [serial for serial, _ in rows], [content for _, content in rows]
 
     def ids_between(self, first: int, end: int) -> list[tuple[int, bytes]]:
         """The serial and UTF-8 id of each live item in a range of serials, in order."""
@@ -132,4 +169,11 @@ class Ledger:
         return [serial for (serial,) in self._db.execute("SELECT serial FROM deaths WHERE number > ?", (known,))]
 
     def forget_deaths(self) -> None:
+        self._db.execute("DELETE FROM edits WHERE serial IN (SELECT serial FROM deaths)")
         self._db.execute("DELETE FROM deaths")
+
+    def _parts(self, query: str, *parameters: Any) -> Generator[list[Any]]:
+        """A cursor that is left open would keep its version of the file, even after the transaction."""
+        with contextlib.closing(self._db.execute(query, parameters)) as cursor:
+            while rows := cursor.fetchmany(1024):
+                yield rows

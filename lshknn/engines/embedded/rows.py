@@ -18,7 +18,7 @@ def split_ids(text: Any) -> list[str]:
     return ids
 
 
-def _extended(array: NDArray[Any], more: NDArray[Any]) -> NDArray[Any]:
+def extended(array: NDArray[Any], more: NDArray[Any]) -> NDArray[Any]:
     """Append in amortised constant time, into room past the end of `array`, where no reader of it looks."""
     size, buffer = len(array) + len(more), array.base
     if not isinstance(buffer, _Roomy) or len(buffer) < size:
@@ -29,7 +29,7 @@ def _extended(array: NDArray[Any], more: NDArray[Any]) -> NDArray[Any]:
 
 
 class _Roomy(np.ndarray[Any, Any]):
-    """Marks a buffer as one that `_extended` made, and so may write to."""
+    """Marks a buffer as one that `extended` made, and so may write to."""
 
 
 class Rows(NamedTuple):
@@ -67,4 +67,4 @@ class Rows(NamedTuple):
         ends = len(self.id_text) + 1 + np.flatnonzero(text == ID_END)
         set_bits = np.full((len(self.serials) + len(serials) + 7) // 8 - len(self.live), 0xFF, np.uint8)
         columns: Any = zip(self, (serials, text, ends, set_bits), strict=True)
-        return Rows(*(_extended(old, more) for old, more in columns))
+        return Rows(*(extended(old, more) for old, more in columns))

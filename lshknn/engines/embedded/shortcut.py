@@ -27,11 +27,15 @@ def shortcut(folder: Folder, ask: Ask) -> Shortcut:
             idle = snapshot.idle[ask]
             searcher = idle.pop()
         except LookupError:
-            if not (snapshot.index and snapshot.index.checks_queries and (effort := snapshot.effort(ask))):
-                return None
             if len(snapshot.idle) > KINDS_KEPT or (ask.candidates or ask.k) > METADATA_AT_ONCE:
                 return None
-            idle, searcher = snapshot.idle.setdefault(ask, []), snapshot.searcher(1, ask.k, effort, ask.candidates)
+            selection = None if ask.where is None else snapshot.selections.get(ask.where)
+            if ask.where is not None and not (selection and selection.count >= ask.k):
+                return None
+            effort = snapshot.effort(ask, selection)
+            if not (snapshot.index and snapshot.index.checks_queries if effort else selection):
+                return None
+            idle, searcher = snapshot.idle.setdefault(ask, []), snapshot.searcher(1, ask, effort, selection)
         distances, rows, text = searcher(vector[None], NO_SKIPS, patience)
         idle.append(searcher)
         if not (ids := split_ids(text)):

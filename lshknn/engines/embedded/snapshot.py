@@ -8,14 +8,16 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from lshknn.engines.embedded.indexes import NO_SKIPS, Index, Searcher, Skips, index_for
-from lshknn.engines.embedded.kernels.exact import search_exactly
+from lshknn.engines.embedded.indexes import NO_SKIPS, PRICES, Course, Index, Searcher, Skips, index_for
+from lshknn.engines.embedded.kernels.exact import FEW_QUERIES, search_exactly, search_rows
 from lshknn.engines.embedded.kernels.rerank import METRICS, Items
 from lshknn.engines.embedded.kernels.results import Results, id_text
 from lshknn.engines.embedded.ledger import State
 from lshknn.engines.embedded.postings import Postings
 from lshknn.engines.embedded.rows import Rows
+from lshknn.engines.embedded.selection import Selection, packed
 from lshknn.engines.protocol import Ask, Sample, Status, WouldBlock
+from lshknn.filters.conditions import Condition
 from lshknn.hashing.base import Effort, Hasher, Indices, chunks
 from lshknn.hashing.calibration import Calibration
 from lshknn.threads import in_parallel
@@ -40,7 +42,8 @@ class Snapshot:
     postings: Postings | None = None
     calibration: Calibration | None = None
     idle: dict[Ask, list[Searcher]] = field(default_factory=dict, init=False)  # kept for the next such search
-    _efforts: dict[tuple[int, float, int | None], Effort | None] = field(default_factory=dict, init=False)
+    selections: dict[Condition, Selection] = field(default_factory=dict, init=False)  # likewise
+    _efforts: dict[tuple[int, float, int | None, bool], Effort | None] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, vectors: Floats, metric: Metric) -> "Snapshot":
@@ -59,9 +62,9 @@ class Snapshot:
         rows = self.rows
         return Items(self.vectors[: self.state.rows], rows.live, rows.id_text, rows.id_starts, METRICS[self.metric])
 
-    def searcher(self, batch: int, k: int, effort: Effort, candidates: int | None) -> Searcher:
-        assert self.index and self.postings
-        return self.index.searcher(self.items, self.postings, batch, k, effort, candidates)
+    @functools.cached_property
+    def everything(self) -> Selection:
+        return Selection(self.items, packed(self.rows.alive()))
 
     def indexed(self, rows: Indices) -> "Snapshot":
         """With entries for these rows added to the postings."""
@@ -76,46 +79,74 @@ class Snapshot:
         bare = replace(self, index=index, postings=index.no_postings(), calibration=None)
         return bare.indexed(np.flatnonzero(self.rows.alive()))
 
-    def effort(self, ask: Ask) -> Effort | None:
-        key = ask.k, ask.recall, ask.candidates
+    def effort(self, ask: Ask, selection: Selection | None = None) -> Effort | None:
+        """None where the search must be exact, or is faster so, as few items are selected."""
+        key = ask.k, ask.recall, ask.candidates, ask.needs_care
         if key not in self._efforts:
-            effort = self.status.effort(ask)
             if len(self._efforts) > 1000:
-                return effort
-            self._efforts[key] = effort
-        return self._efforts[key]
+                return self.status.effort(ask)
+            self._efforts[key] = self.status.effort(ask)
+        if (effort := self._efforts[key]) and selection:
+            assert self.index and self.postings
+            exact_cost = selection.count * PRICES.per_rerank(self.vectors.shape[1]) / 2  # its rows come in order
+            if not exact_cost or exact_cost < self.index.expected_cost(
+                self.postings, selection.count / self.status.items
+            ):
+                return None
+        return effort
+
+    def searcher(self, batch: int, ask: Ask, effort: Effort | None, selection: Selection | None) -> Searcher:
+        """It needs an effort or a selection."""
+        if effort is None:
+            assert selection
+            return search_rows.bound(self.items, selection.rows, ask.k)
+        assert self.index and self.postings
+        course = Course(ask.k, effort, ask.candidates, ask.explanation)
+        return self.index.searcher(selection.items if selection else self.items, self.postings, batch, course)
 
     def trial(self, items: Sample, k: int, effort: Effort | None) -> NDArray[np.float64]:
         """See View.trial."""
         return self.nearest(items.vectors, Ask(k), effort, items.keys, complete=False)[0]
 
     def nearest(
-        self, queries: Floats, ask: Ask, effort: Effort | None, skips: Skips = NO_SKIPS, complete: bool = True
+        self,
+        queries: Floats,
+        ask: Ask,
+        effort: Effort | None,
+        skips: Skips = NO_SKIPS,
+        selection: Selection | None = None,
+        complete: bool = True,
     ) -> Results:
-        """The k nearest live items of each query, or all there are, by hashing at the given effort, or exactly."""
-        count, patience = len(queries), patience_for(ask.hurried)
-        k = min(ask.k, self.status.items - bool(len(skips)))
+        """The k nearest selected items of each query, or all there are, by hashing at the given effort, or exactly."""
+        count, available = len(queries), selection.count if selection else self.status.items
+        if (k := min(ask.k, available - bool(len(skips)))) < ask.k:
+            ask = ask._replace(k=k)
         if k == 0 or count == 0:
             return np.empty((count, k)), np.empty((count, k), np.int32), np.empty(0, np.uint8)
         if (workers := min(ask.threads or CORES, CORES, count // (16 if effort else 4))) > 1:
 
             def search(part: slice) -> Results:
-                return self.nearest(queries[part], ask._replace(threads=1), effort, skips[part], complete)
+                return self.nearest(queries[part], ask._replace(threads=1), effort, skips[part], selection, complete)
 
             parts = in_parallel(search, chunks(count, 1, min(256, -(-count // workers))), workers)
             distances, rows, text = map(np.concatenate, zip(*parts, strict=True))
             return distances, rows, text
         if effort is None:
-            return self._exactly(queries, skips, k, patience)
-        distances, rows, text = self.searcher(count, k, effort, ask.candidates)(queries, skips, patience)
+            return self._exactly(queries, ask, skips, selection)
+        distances, rows, text = self.searcher(count, ask, effort, selection)(queries, skips, patience_for(ask.hurried))
         if complete and not len(text):  # hashing left some queries short of k hits
             short = np.flatnonzero(distances[:, -1] == np.inf)
-            distances[short], rows[short], _ = self._exactly(queries[short], skips[short[: len(skips)]], k, patience)
+            distances[short], rows[short], _ = self._exactly(queries[short], ask, skips[short[: len(skips)]], selection)
             text = np.asarray(id_text.run(self.items, rows))
         return distances, rows, text
 
-    def _exactly(self, queries: Floats, skips: Skips, k: int, patience: int) -> Results:
-        if (queries.size + 32) * self.state.rows > patience:
+    def _exactly(self, queries: Floats, ask: Ask, skips: Skips, selection: Selection | None) -> Results:
+        if (queries.size + 32) * (selection.count if selection else self.state.rows) > patience_for(ask.hurried):
             raise WouldBlock
-        results: Results = search_exactly.run(self.items, queries, skips, k)
+        if ask.explanation:
+            measured = selection.count if selection else self.status.items
+            ask.explanation.add("exact", 0, measured, measured)
+        if selection and len(queries) < FEW_QUERIES:
+            return self.searcher(len(queries), ask, None, selection)(queries, skips, sys.maxsize)
+        results: Results = search_exactly.run(selection.items if selection else self.items, queries, skips, ask.k)
         return results

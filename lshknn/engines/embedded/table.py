@@ -1,45 +1,80 @@
 """The reads and writes of one collection."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
 import numpy as np
 
 from lshknn import metadata as meta
 from lshknn.engines.embedded.files import VectorFile
-from lshknn.engines.embedded.folder import Folder
+from lshknn.engines.embedded.folder import Commit, Folder
 from lshknn.engines.embedded.indexes import NO_SKIPS, Skips
+from lshknn.engines.embedded.kernels.exact import distances_of
+from lshknn.engines.embedded.kernels.results import Results, id_text
 from lshknn.engines.embedded.ledger import Ledger, Record
 from lshknn.engines.embedded.rows import split_ids
+from lshknn.engines.embedded.selection import Selection
 from lshknn.engines.embedded.shortcut import shortcut
 from lshknn.engines.embedded.snapshot import Snapshot
 from lshknn.engines.embedded.upkeep import tidy
 from lshknn.engines.embedded.view import EmbeddedView
-from lshknn.engines.protocol import Ask, Found, Shortcut
+from lshknn.engines.protocol import Ask, Found, Shortcut, WouldBlock
 from lshknn.errors import InvalidInput
+from lshknn.filters.conditions import Condition
+from lshknn.filters.words import strings, words_in
 from lshknn.metadata import Metadata
 from lshknn.values import Item, moment
 from lshknn.vectors import Floats
 
 
 class EmbeddedTable:
-    index = None
+    index, searches_at_once = None, 1
 
     def __init__(self, folder: Folder) -> None:
         self.folder, self.settings = folder, folder.settings
 
     def search(self, queries: Floats, ask: Ask) -> Found:
-        if not ask.metadata:
-            return _search(self.folder.current(ask.hurried), None, queries, ask, NO_SKIPS)
-        with self.folder.read(ask.hurried) as (snapshot, ledger):
-            return _search(snapshot, ledger, queries, ask, NO_SKIPS)
+        if not ask.metadata:  # then a transaction is needed only to bring something up to date
+            snapshot, where = self.folder.current(ask.hurried), ask.where
+            try:
+                selection = None if where is None else self.folder.selector.select(snapshot, None, where, ask.hurried)
+            except WouldBlock:
+                with self.folder.select(where, ask.hurried) as (snapshot, _, selection):
+                    pass
+            return _search(snapshot, None, selection, queries, ask, NO_SKIPS)
+        with self.folder.select(ask.where, ask.hurried) as (snapshot, ledger, selection):
+            return _search(snapshot, ledger, selection, queries, ask, NO_SKIPS)
 
     def search_near(self, id: str, ask: Ask) -> Found | None:
-        with self.folder.read(ask.hurried) as (snapshot, ledger):
+        with self.folder.select(ask.where, ask.hurried) as (snapshot, ledger, selection):
             if (serial := ledger.serial(id)) is None:
                 return None
-            rows = snapshot.rows.find([serial])
-            return _search(snapshot, ledger, snapshot.vectors[rows], ask, rows.astype(np.int32))
+            rows = snapshot.rows.find([serial]).astype(np.int32)
+            skips = rows[selection.holds(rows)] if selection else rows
+            return _search(snapshot, ledger, selection, snapshot.vectors[rows], ask, skips)
+
+    def within(self, query: Floats, radius: float, where: Condition | None) -> list[tuple[float, str]]:
+        with self.folder.select(where) as (snapshot, _, selection):
+            rows = (selection or snapshot.everything).rows
+        distances = distances_of.run(snapshot.items, rows, query[None])
+        ids = split_ids(id_text.run(snapshot.items, rows[None, distances <= radius].copy()))
+        return list(zip(distances[distances <= radius].tolist(), ids, strict=True))
+
+    def matching(self, query: Floats, words: Sequence[str], ask: Ask) -> Found:
+        with self.folder.select(ask.where) as (snapshot, ledger, selection):
+            rows, scanned = np.empty(0, np.int32), 0
+            with contextlib.closing(ledger.matching(words)) as parts:
+                while len(rows) < ask.k and (serials := next(parts, None)):
+                    more, scanned = snapshot.rows.find(serials).astype(np.int32), scanned + len(serials)
+                    rows = np.r_[rows, more[selection.holds(more)] if selection else more][: ask.k]
+            if ask.explanation:
+                ask.explanation.add("keywords", 0, scanned, len(rows))
+            distances, text = (
+                distances_of.run(snapshot.items, rows, query[None]),
+                id_text.run(snapshot.items, rows[None]),
+            )
+            return _found(snapshot, ledger, (distances[None], rows, text), ask)
 
     def shortcut(self, ask: Ask) -> Shortcut:
         return shortcut(self.folder, ask)
@@ -47,13 +82,22 @@ class EmbeddedTable:
     def request(self, query: Floats, ask: Ask) -> NoReturn:
         raise InvalidInput("es_query is for a collection in a cluster, and this one is in a folder")
 
+    def count(self, where: Condition | None) -> int:
+        with self.folder.select(where) as (snapshot, _, selection):
+            return selection.count if selection else snapshot.status.items
+
     def get(self, ids: Sequence[str]) -> list[Item]:
         with self.folder.read() as (snapshot, ledger):
             return _items(snapshot, ledger.records(ids))
 
-    def scan(self, after: str | None, limit: int) -> list[Item]:
-        with self.folder.read() as (snapshot, ledger):
-            return _items(snapshot, ledger.page(after or "", limit))
+    def scan(self, after: str | None, limit: int, where: Condition | None) -> list[Item]:
+        with self.folder.select(where) as (snapshot, ledger, selection):
+            ids: list[str] = []
+            with contextlib.closing(ledger.ids_after(after or "")) as parts:
+                while len(ids) < min(limit, selection.count if selection else limit) and (part := next(parts, None)):
+                    rows = snapshot.rows.find([serial for serial, _ in part])
+                    ids += [part[i][1] for i in np.flatnonzero((selection or snapshot.everything).holds(rows))]
+            return _items(snapshot, ledger.records(ids[:limit]))
 
     def view(self) -> EmbeddedView:
         return EmbeddedView(self.folder, self.folder.current())
@@ -62,30 +106,58 @@ class EmbeddedTable:
         self, ids: Sequence[str], vectors: Floats, metadata: Sequence[Metadata | None] | None, wait: bool
     ) -> None:
         texts = [meta.dumps(entry) for entry in metadata] if metadata else [None] * len(ids)
-        with self.folder.commit() as commit:
+        words = [words_in(entry) for entry in metadata or ()]
+        with self._writing() as commit:
             state = commit.state
             VectorFile(self.folder.path, state.epoch, self.settings.dim).append(state.rows, vectors)
             commit.ledger.upsert(state.written, ids, texts)
+            commit.ledger.set_words(entry for entry in enumerate(words, state.written) if entry[1])
             commit.state = state._replace(written=state.written + len(ids), rows=state.rows + len(ids))
-        tidy(self.folder)
 
     def update(self, ids: Sequence[str], patches: Sequence[Metadata], wait: bool) -> list[str]:
-        with self.folder.commit() as commit:
-            texts = {record.id: record.metadata for record in commit.ledger.records(list(set(ids)))}
-            commit.ledger.set_metadata(meta.patched(texts, ids, patches))
-        tidy(self.folder)
-        return [id for id in ids if id not in texts]
+        with self._writing() as commit:
+            records = commit.ledger.records(list(set(ids)))
+            old = {record.id: record.metadata for record in records}
+            new, serials = meta.patched(old, ids, patches), [record.serial for record in records]
+            commit.ledger.set_metadata(dict(zip(serials, new.values(), strict=True)), commit.state.version)
+            versions = zip(serials, meta.loads(list(old.values())), meta.loads(list(new.values())), strict=True)
+            commit.ledger.set_words((serial, words_in(b)) for serial, a, b in versions if strings(a) != strings(b))
+        return [id for id in ids if id not in old]
 
     def delete(self, ids: Sequence[str], wait: bool) -> list[str]:
+        with self._writing() as commit:
+            return commit.ledger.delete(ids)
+
+    def delete_where(self, where: Condition, wait: bool) -> int:
+        self.count(where)  # reads any column that is new, before other writers have to wait
+        with self._writing() as commit:
+            snapshot = self.folder.advance(commit.ledger)
+            assert snapshot  # none is newer than the one writer's
+            rows = self.folder.selector.select(snapshot, commit.ledger, where, hurried=False).rows
+            commit.ledger.delete(split_ids(id_text.run(snapshot.items, rows[None])))
+        return len(rows)
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[Commit]:
         with self.folder.commit() as commit:
-            missing = commit.ledger.delete(ids)
+            deaths = commit.ledger.death_count()
+            yield commit
+            commit.ledger.forget_words(deaths)
         tidy(self.folder)
-        return missing
 
 
-def _search(snapshot: Snapshot, ledger: Ledger | None, queries: Floats, ask: Ask, skips: Skips) -> Found:
-    distances, rows, text = snapshot.nearest(queries, ask, snapshot.effort(ask), skips)
-    metadata = None
+def _search(
+    snapshot: Snapshot, ledger: Ledger | None, selection: Selection | None, queries: Floats, ask: Ask, skips: Skips
+) -> Found:
+    if ask.explanation and selection and not ask.explanation.plan:
+        ask.explanation.matches = selection.count
+    return _found(
+        snapshot, ledger, snapshot.nearest(queries, ask, snapshot.effort(ask, selection), skips, selection), ask
+    )
+
+
+def _found(snapshot: Snapshot, ledger: Ledger | None, results: Results, ask: Ask) -> Found:
+    (distances, rows, text), metadata = results, None
     if ledger and ask.metadata:
         metadata = meta.loads(ledger.metadata(snapshot.rows.serials[rows.ravel()].tolist(), ask.hurried))
     return Found(distances, split_ids(text), metadata, snapshot.vectors[rows.ravel()] if ask.vectors else None)

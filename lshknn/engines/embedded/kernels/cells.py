@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from lshknn.engines.embedded.kernels.compiler import Box, Kernel, inline, outline
-from lshknn.engines.embedded.kernels.rerank import COSINE, DOT, Array, Best, Items, Query, rerank, skip_of
-from lshknn.engines.embedded.kernels.results import Results, unfilled, with_ids
-from lshknn.engines.embedded.kernels.routing import BLUR, TAIL, Queue, Router, route, routing_space, take_cell
+from lshknn.engines.embedded.kernels.rerank import DOT, Array, Best, Items, Query, is_valid, rerank, skip_of
+from lshknn.engines.embedded.kernels.results import RERANKED, Results, unfilled, with_ids
+from lshknn.engines.embedded.kernels.routing import BLUR, LENGTH, TAIL, Queue, Router, route, routing_space, take_cell
 from lshknn.engines.embedded.kernels.scan import AHEAD, Lists, Probe, new_run, scan
 from lshknn.engines.embedded.kernels.shortlist import clear, limit, new_shortlist, prune
 from lshknn.engines.embedded.kernels.simd import at, f32, i64, prefetch
-from lshknn.limits import NORM
 
 
 @inline
@@ -25,7 +24,7 @@ def _fetch(array: Array, start: Any, words: int) -> None:
 
 @outline
 def _search(parts: Any, queries: Array, skips: Array, patience: int, distances: Array, rows: Array) -> None:
-    items, router, lists, _, probes, reach, margin, routed, run, short = parts
+    items, router, lists, _, probes, reach, margin, stretch, routed, run, short = parts
     (cells, width), lines, is_dot = lists.centroids.shape, lists.blocks.shape[1], items.metric == DOT
     together = len(routed.squares)
     for number in range(len(queries)):
@@ -36,40 +35,53 @@ def _search(parts: Any, queries: Array, skips: Array, patience: int, distances: 
             Query(routed.vectors[i], routed.squares[i], skip_of(skips, number)),
             Best(distances[number], rows[number]),
         )
-        if not query.square <= NORM * NORM or (query.square == 0 and items.metric == COSINE):
+        if not is_valid(query, items.metric):
             continue
         queue, probe = Queue(routed.scores[i], routed.minima[i]), Probe(routed.points[i], routed.facts[i, TAIL], margin)
         cell, nearest = take_cell(queue)
         _fetch(lists.blocks, i64(at(lists.starts, cell)) * 16 * lines, AHEAD * 16 * lines)
         clear(short)
-        count, unspent = 0, patience
+        count, unspent, current, fruitful = 0, patience, nearest, 0
+        offset = f32(0) if is_dot else routed.facts[i, LENGTH] ** 2  # from a cell's score to its centroid's estimate
         for rank in range(1, (probes or cells) + 1):
             following, score = take_cell(queue)
             _fetch(lists.centroids, following * width, width)
+            before = limit(short)
             count, unspent = scan(items, lists, cell, following, rank, probe, run, short, count, unspent, query, best)
+            if limit(short) < before or current + offset <= limit(short):
+                fruitful = rank
             gap = (score - nearest - routed.facts[i, BLUR]) * np.sqrt(np.sqrt(f32(rank + 1)))
             is_too_far = score > limit(short) if is_dot else gap > reach * max(limit(short), 0)
-            if unspent < 0 or (is_too_far and not probes):
+            if unspent < 0 or (is_too_far and rank >= stretch * fruitful and not probes):
                 break
-            cell = following
+            cell, current = following, score
         count = prune(short, count)
         if unspent < count * queries.shape[1]:
             best.distances[:] = np.inf
         else:
+            run.tally[RERANKED] += count
             rerank(items, short.rows, count, query, best)
 
 
 @Kernel
 def prepare(
-    items: Items, router: Router, lists: Lists, batch: int, k: int, depth: int, probes: int, reach: float, margin: float
+    items: Items,
+    router: Router,
+    lists: Lists,
+    batch: int,
+    k: int,
+    depth: int,
+    probes: int,
+    effort: tuple[float, float, float],
 ) -> Box:
-    """Set up searches for the k nearest of the candidates within `margin` of the best `depth` estimates.
+    """Set up searches for the k nearest of the candidates within the margin of the best `depth` estimates.
 
-    They probe so many cells, or if that is 0, as far as `reach` says. The box holds working memory, sized for calls
+    They probe so many cells, or if that is 0, as far as the effort says. The box holds working memory, sized for calls
     of `batch` queries, so it serves one thread at a time.
     """
     memory = routing_space(router, batch), new_run(lists.centroids.shape[1]), new_shortlist(depth)
-    return Box((items, router, lists, k, probes, reach, f32(margin)) + memory)  # noqa: RUF005
+    reach, margin, stretch = effort
+    return Box((items, router, lists, k, probes, reach, f32(margin), stretch) + memory)  # noqa: RUF005
 
 
 @Kernel
@@ -79,3 +91,8 @@ def search_cells(box: Box, queries: Array, skips: Array, patience: int) -> Resul
     distances, rows = unfilled(len(queries), parts[3])
     _search(parts, queries, skips, patience, distances, rows)
     return with_ids(parts[0], distances, rows)
+
+
+@Kernel
+def tally_of(box: Box) -> Array:
+    return box.contents[9].tally  # type: ignore[no-any-return]

@@ -13,16 +13,20 @@ from lshknn.engines.embedded.kernels.rerank import (
     Best,
     Items,
     Query,
+    distance,
     is_live,
+    is_valid,
     offer,
     offer_all,
     products,
     read_query,
+    rerank,
     skip_of,
 )
 from lshknn.engines.embedded.kernels.results import Results, unfilled, with_ids
-from lshknn.engines.embedded.kernels.simd import Lanes, at, at_most, load, lowest_bit, splat
+from lshknn.engines.embedded.kernels.simd import Lanes, at, at_most, i64, load, lowest_bit, splat
 
+FEW_QUERIES = 3  # fewer are not worth screening
 CHUNK_FLOATS = 32_768  # items are screened in chunks that stay in the L2 cache while all queries pass over them
 
 
@@ -78,7 +82,7 @@ def search_exactly(items: Items, queries: Array, skips: Array, k: int) -> Result
     wide, squares = np.empty((count, dim)), np.empty(count)
     for i in range(count):
         squares[i] = read_query(queries, i, wide[i])
-    if count < 3:
+    if count < FEW_QUERIES:
         for i in range(count):
             offer_all(items, Query(wide[i], squares[i], skip_of(skips, i)), Best(distances[i], rows[i]))
         return with_ids(items, distances, rows)
@@ -108,3 +112,35 @@ def search_exactly(items: Items, queries: Array, skips: Array, k: int) -> Result
                         offer(items, chunk_rows[j], query, Best(distances[i], rows[i]))
                         bounds[i] = _bound(distances[i, k - 1], query, items.metric)
     return with_ids(items, distances, rows)
+
+
+@Kernel
+def search_rows(items: Items, chosen: Array, k: int, queries: Array, skips: Array, patience: int) -> Results:
+    """Among the chosen rows. A query that is not valid, or would read more than `patience` words, gets no hits."""
+    (distances, rows), vector = unfilled(len(queries), k), np.empty(queries.shape[1])
+    for i in range(len(queries)):
+        query = Query(vector, read_query(queries, i, vector), skip_of(skips, i))
+        if is_valid(query, items.metric) and len(chosen) * len(vector) <= patience:
+            rerank(items, chosen, len(chosen), query, Best(distances[i], rows[i]))
+    return with_ids(items, distances, rows)
+
+
+@Kernel
+def distances_of(items: Items, chosen: Array, queries: Array) -> Array:
+    """From the one query."""
+    distances, vector = np.empty(len(chosen)), np.empty(queries.shape[1])
+    query = Query(vector, read_query(queries, 0, vector), -1)
+    for i in range(len(chosen)):
+        distances[i] = distance(items, i64(chosen[i]), query)
+    return distances
+
+
+@Kernel
+def set_rows(words: Array, count: int) -> Array:
+    """The positions of the `count` bits that are set in 32-bit words."""
+    rows, found = np.empty(count, np.int32), 0
+    for i in range(len(words)):
+        word = i64(words[i])
+        while word:
+            rows[found], found, word = 32 * i + lowest_bit(word), found + 1, word & (word - 1)
+    return rows

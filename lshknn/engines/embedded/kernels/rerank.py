@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from lshknn.engines.embedded.kernels.compiler import inline, outline
 from lshknn.engines.embedded.kernels.simd import at, doubles, i64, load, prefetch, prefetch_once, splat, total
+from lshknn.limits import NORM
 
 Array = NDArray[Any]
 L2, COSINE, DOT = range(3)
@@ -40,6 +41,11 @@ class Best(NamedTuple):
 @inline
 def is_live(items: Items, row: int) -> Any:
     return at(items.live, row >> 3) >> (row & 7) & 1
+
+
+@inline
+def is_valid(query: Query, metric: int) -> Any:
+    return query.square <= NORM * NORM and (query.square > 0 or metric != COSINE)
 
 
 @inline

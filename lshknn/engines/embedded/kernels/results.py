@@ -8,6 +8,7 @@ from lshknn.engines.embedded.kernels.simd import at
 
 # Distances and rows, queries × k; then their ids as in Items.id_text, or no text at all if a query has under k hits.
 Results = tuple[Array, Array, Array]
+LISTS, SCANNED, RERANKED = range(3)  # what a tally counts
 
 
 @allocating

@@ -11,6 +11,7 @@ import numpy as np
 from lshknn.engines.embedded.kernels.compiler import allocating, inline
 from lshknn.engines.embedded.kernels.dots import dots2, dots4, quantise, safe_peak
 from lshknn.engines.embedded.kernels.rerank import DOT, Array, Best, Items, Query, is_live, rerank
+from lshknn.engines.embedded.kernels.results import LISTS, RERANKED, SCANNED
 from lshknn.engines.embedded.kernels.shortlist import Shortlist, admit, limit, prune
 from lshknn.engines.embedded.kernels.simd import (
     at,
@@ -60,11 +61,18 @@ class Run(NamedTuple):
     estimates: Array  # float32, 16: of the one in hand
     bounds: Array  # float32, RUN × 16
     query: Array  # int8, width: q − weight × centroid, quantised
+    tally: Array  # int64, 3: of all the searches that have used this
 
 
 @allocating
 def new_run(width: int) -> Run:
-    return Run(np.empty(RUN, np.int64), np.empty(16, f32), np.empty(16 * RUN, f32), np.empty(width, np.int8))
+    return Run(
+        np.empty(RUN, np.int64),
+        np.empty(16, f32),
+        np.empty(16 * RUN, f32),
+        np.empty(width, np.int8),
+        np.zeros(3, np.int64),
+    )
 
 
 @inline
@@ -104,6 +112,8 @@ def scan(
     first, size = i64(at(lists.starts, cell)), i64(at(lists.sizes, cell))
     length, onward = (size + 15) >> 4, i64(at(lists.starts, following))
     patience -= length * stride
+    run.tally[LISTS] += 1
+    run.tally[SCANNED] += size
     for begin in range(0, length if patience >= 0 else 0, RUN):
         found, most = 0, limit(short)
         for offset in range(begin, min(begin + RUN, length)):
@@ -150,6 +160,7 @@ def scan(
                     patience -= count * len(query.vector)
                     if patience < 0:
                         return 0, patience
+                    run.tally[RERANKED] += count
                     rerank(items, short.rows, count, query, best)
                     count = 0
     return count, patience

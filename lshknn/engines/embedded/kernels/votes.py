@@ -19,15 +19,17 @@ def search_votes(
     skips: Array,
     k: int,
     depth: int,
-) -> Results:
+) -> tuple[Results, int, int]:
     """`tokens` is queries × tables; `starts` and `sizes`, of that shape too, locate the list that holds each token.
 
-    The two lines of a block are rows and tokens: several tokens share one list.
+    The two lines of a block are rows and tokens: several tokens share one list. Also returns how many items
+    got a vote, and how many were reranked.
     """
     tables = tokens.shape[1]
     distances, rows = unfilled(len(queries), k)
     vector, tally = np.empty(queries.shape[1]), np.empty(tables + 1, np.int64)
     votes, voted = np.zeros(len(items.vectors), np.uint16), np.empty(len(items.vectors) + 1, np.int32)
+    scanned = reranked = 0
     for i in range(len(queries)):
         query, best = Query(vector, read_query(queries, i, vector), skip_of(skips, i)), Best(distances[i], rows[i])
         count = 0
@@ -56,4 +58,5 @@ def search_votes(
             votes[row] = 0
 
         rerank(items, voted, chosen, query, best)
-    return with_ids(items, distances, rows)
+        scanned, reranked = scanned + count, reranked + chosen
+    return with_ids(items, distances, rows), scanned, reranked

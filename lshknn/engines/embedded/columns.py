@@ -1,0 +1,152 @@
+"""The values that the items have at one path, by row, so that a condition is a few array operations.
+
+A column is read from the ledger when a filter first names its path, and then follows the writes.
+"""
+
+import threading
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic_core import to_json
+
+from lshknn import metadata as meta
+from lshknn.engines.embedded.ledger import Ledger
+from lshknn.engines.embedded.rows import extended
+from lshknn.engines.embedded.snapshot import Snapshot
+from lshknn.filters import pairs
+from lshknn.filters.conditions import Bound, Exists, Leaf, Numbers, Terms
+from lshknn.filters.pairs import TIMES, Point
+
+Kind = Literal["term", "number", "date", "existence"]
+Flags = NDArray[np.bool_]
+
+
+def kind_of(leaf: Leaf) -> Kind:
+    if isinstance(leaf, Bound):
+        return leaf.kind
+    return "term" if isinstance(leaf, Terms) else "number" if isinstance(leaf, Numbers) else "existence"
+
+
+class Column:
+    """It changes in place, so it serves the newest version that it has seen, and whoever holds its lock.
+
+    Terms are numbered from 1. Each row has one slot, which is all that most need; further values, and integers that
+    a double cannot hold, are listed apart.
+    """
+
+    def __init__(self, path: str, kind: Kind) -> None:
+        self._path, self._kind, self.lock = path, kind, threading.Lock()
+        self._blank = np.float64("nan") if kind in ("number", "date") else np.int32(0)
+        self._reset()
+
+    def _reset(self) -> None:
+        self.version, self._epoch, self._written = -1, -1, 0
+        self._serials = np.empty(0, np.int64)
+        self._codes: dict[str, int] = {}
+        self._slots: NDArray[Any] = np.empty(0, self._blank.dtype)
+        self._values: NDArray[Any] = self._slots.copy()
+        self._rows, self._remainders = np.empty(0, np.int32), np.empty(0, np.int16)
+
+    @property
+    def bytes(self) -> int:
+        return self._slots.nbytes + 16 * len(self._rows) + 100 * len(self._codes)
+
+    def advance(self, snapshot: Snapshot, ledger: Ledger) -> None:
+        state, rows = snapshot.state, snapshot.rows
+        if len(self._codes) > 2 * (len(self._slots) + len(self._rows)) + 1000:  # most are of values long gone
+            self._reset()
+        try:
+            if state.epoch != self._epoch:
+                self._renumber(rows.serials)
+            edited = ledger.edited(self.version) if self._written else []
+            if edited := [serial for serial in edited if serial < self._written]:
+                self._clear(rows.find(edited))
+            self._slots = extended(self._slots, np.full(state.rows - len(self._slots), self._blank))
+            # An item has no pair at a path unless its JSON holds the last part of that, which SQLite can see.
+            field, needle = TIMES.get(self._path, "metadata"), to_json(self._path.rpartition(".")[2])[1:-1]
+            for serials, contents in ledger.contents(field, needle, edited, self._written):
+                self._add(rows.find(serials), contents)
+        except BaseException:
+            self._reset()
+            raise
+        self.version, self._epoch, self._written, self._serials = (
+            state.version,
+            state.epoch,
+            state.written,
+            rows.serials,
+        )
+
+    def flags(self, leaf: Leaf) -> Flags:
+        """For each row, whether it meets the condition. Dead rows may seem to."""
+        slots, values, remainders = self._slots, self._values, self._remainders
+        match leaf:
+            case Exists():
+                return slots != 0  # type: ignore[no-any-return]
+            case Terms(_, terms):
+                codes = [code for code in map(self._codes.get, terms) if code]
+                flags, others = _among(slots, codes, len(self._codes)), _among(values, codes, len(self._codes))
+            case Numbers(_, points):
+                plain = [nearest for nearest, remainder in points if not remainder]
+                flags, others = np.isin(slots, plain), np.isin(values, plain) & (remainders == 0)
+                if wide := [complex(*point) for point in points if point[1]]:
+                    others |= np.isin(values + 1j * remainders, wide)
+            case Bound(_, _, is_lower, (nearest, remainder)):
+                beyond, within = (np.greater, np.greater_equal) if is_lower else (np.less, np.less_equal)
+                flags = (within if within(0, remainder) else beyond)(slots, nearest)
+                others = beyond(values, nearest) | ((values == nearest) & within(remainders, remainder))
+        flags[self._rows[others]] = True
+        return flags
+
+    def _renumber(self, serials: NDArray[np.int64]) -> None:
+        """After a compaction, which keeps the order of the rows that it keeps."""
+        kept = np.isin(self._serials, serials, assume_unique=True)
+        self._keep_others(kept[self._rows])
+        self._slots, self._rows = self._slots[kept], (np.cumsum(kept, dtype=np.int32) - 1)[self._rows]
+
+    def _clear(self, rows: NDArray[np.intp]) -> None:
+        self._slots[rows] = self._blank
+        if (stale := np.isin(self._rows, rows)).any():
+            self._keep_others(~stale)
+
+    def _keep_others(self, which: Flags) -> None:
+        self._rows, self._values, self._remainders = self._rows[which], self._values[which], self._remainders[which]
+
+    def _add(self, rows: NDArray[np.intp], contents: list[Any]) -> None:
+        if self._path in TIMES:
+            self._slots[rows] = contents
+            return
+        points_of = self._reader()
+        found = [(i, *point) for i, metadata in enumerate(meta.loads(contents)) for point in points_of(metadata)]
+        owners, values, remainders = np.array(found, np.float64).reshape(-1, 3).T
+        rows, is_first = rows[owners.astype(np.intp)], (np.diff(owners, prepend=-1) > 0) & (remainders == 0)
+        self._slots[rows[is_first]] = values[is_first]
+        self._rows = extended(self._rows, rows[~is_first])
+        self._values = extended(self._values, values[~is_first])
+        self._remainders = extended(self._remainders, remainders[~is_first])
+
+    def _reader(self) -> Callable[[meta.Metadata], list[Point]]:
+        path, codes, scalars, point = self._path, self._codes, pairs.scalars, pairs.point
+        readers: dict[Kind, Callable[[Any], list[Any]]] = {
+            "existence": lambda item: [(1, 0)] * pairs.exists(item, path),
+            "number": lambda item: [point(v) for v in scalars(item, path) if type(v) in (int, float)],  # type: ignore[arg-type]
+            "date": lambda item: [point(t) for t in map(pairs.instant, scalars(item, path)) if t is not None],
+            "term": lambda item: [
+                (codes.setdefault(key, len(codes) + 1), 0)
+                for key in map(pairs.key, scalars(item, path))
+                if isinstance(key, str)
+            ],
+        }
+        return readers[self._kind]
+
+
+def _among(values: NDArray[np.int32], codes: list[int], most: int) -> Flags:
+    if 0 < len(codes) <= 6:
+        flags: Flags = values == codes[0]
+        for code in codes[1:]:
+            flags |= values == code
+        return flags
+    table = np.zeros(most + 1, np.bool_)
+    table[codes] = True
+    return table.take(values)

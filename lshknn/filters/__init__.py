@@ -1,0 +1,1 @@
+"""What `where` and `keywords` mean, for any engine."""

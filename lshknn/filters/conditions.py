@@ -1,0 +1,82 @@
+"""A filter once it is parsed: the few kinds of condition that an engine must evaluate."""
+
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from lshknn.filters.pairs import Point
+
+
+class Terms(NamedTuple):
+    """Some pair at the path is one of these strings, booleans or null."""
+
+    path: str
+    terms: frozenset[str]
+
+
+class Numbers(NamedTuple):
+    """Some pair at the path is one of these numbers."""
+
+    path: str
+    points: frozenset[Point]
+
+
+class Bound(NamedTuple):
+    """Some number or date at the path is at least, or at most, this. A reserved path holds one date."""
+
+    path: str
+    kind: Literal["number", "date"]
+    is_lower: bool
+    point: Point
+
+
+class Exists(NamedTuple):
+    """Some pair is at or under the path."""
+
+    path: str
+
+
+class Not(NamedTuple):
+    part: "Condition"
+
+
+class Group(NamedTuple):
+    needs_all: bool
+    parts: tuple["Condition", ...]
+
+
+Leaf = Terms | Numbers | Bound | Exists
+Condition = Leaf | Not | Group  # tuples, yet no two of different kinds are ever equal
+EVERYTHING, NOTHING = Group(True, ()), Group(False, ())
+
+
+def all_of(parts: Iterable[Condition]) -> Condition:
+    return _group(True, parts)
+
+
+def any_of(parts: Iterable[Condition]) -> Condition:
+    return _group(False, parts)
+
+
+def negated(part: Condition) -> Condition:
+    if isinstance(part, Group) and not part.parts:
+        return Group(not part.needs_all, ())
+    return part.part if isinstance(part, Not) else Not(part)
+
+
+def one_of(path: str, keys: Iterable[str | Point]) -> Condition:
+    """Some pair at the path has one of these keys."""
+    listed = list(keys)
+    terms = frozenset([key for key in listed if isinstance(key, str)])
+    points = frozenset([key for key in listed if not isinstance(key, str)])
+    leaves: list[Terms | Numbers] = [Terms(path, terms), Numbers(path, points)]
+    return any_of([leaf for leaf in leaves if leaf[1]])
+
+
+def _group(needs_all: bool, parts: Iterable[Condition]) -> Condition:
+    """Flat, and with constants folded, so that a filter with no real condition is EVERYTHING."""
+    flat: list[Condition] = []
+    for part in parts:
+        flat += part.parts if isinstance(part, Group) and part.needs_all == needs_all else [part]
+    if (decisive := Group(not needs_all, ())) in flat:
+        return decisive
+    return flat[0] if len(flat) == 1 else Group(needs_all, tuple(flat))

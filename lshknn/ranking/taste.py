@@ -1,0 +1,81 @@
+"""One query vector from items that are liked and items that are not."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, NamedTuple, Self
+
+import numpy as np
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WrapValidator, model_validator
+
+from lshknn import limits, vectors
+from lshknn.engines.protocol import Engine
+from lshknn.errors import InvalidInput, NotFound
+from lshknn.hashing.space import directions
+from lshknn.names import Id, Name, is_bare
+from lshknn.values import Item
+from lshknn.vectors import Floats, Vector
+
+
+class Example(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    id: Id | None = None
+    vector: Vector | None = None
+    weight: float = Field(default=1.0, gt=0, le=1e9)
+    collection: Name | None = Field(default=None, description="The one that holds `id`, if not the one searched.")
+
+    @model_validator(mode="after")
+    def _names_one_thing(self) -> Self:
+        if (self.id is None) == (self.vector is None) or (self.collection and self.id is None):
+            raise InvalidInput("give either a vector, or an id and perhaps its collection")
+        return self
+
+
+def _as_example(value: Any, validate: Any) -> Any:
+    return validate(value if isinstance(value, Mapping | Example) else {"id" if is_bare(value) else "vector": value})
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if is_bare(value) else value if isinstance(value, list) else list(value)
+
+
+_Entry = Annotated[Example, WrapValidator(_as_example, Example | Id | Vector)]
+Examples = Annotated[list[_Entry], Field(max_length=limits.EXAMPLES), BeforeValidator(_as_list)]
+
+
+class Taste(NamedTuple):
+    query: Floats
+    own_items: list[Item]  # the examples that are in the collection searched
+    missing: list[str]  # the ids that were not found
+
+
+def taste(engine: Engine, name: str, like: Sequence[Example], unlike: Sequence[Example]) -> Taste:
+    """The weighted mean of what is liked, moved on by the mean of the weighted steps from what is not to there."""
+    settings, stored, missing = engine.open(name).settings, dict[tuple[str, str], Item](), list[str]()
+    wanted = dict.fromkeys((entry.collection or name, entry.id) for entry in (*like, *unlike) if entry.id is not None)
+    for collection in dict.fromkeys(collection for collection, _ in wanted):
+        if collection != name:
+            engine.was_stale(collection)
+        items = engine.open(collection).get([id for holder, id in wanted if holder == collection])
+        stored |= {(collection, item.id): item for item in items}
+
+    def gather(label: str, examples: Sequence[Example]) -> tuple[np.ndarray, np.ndarray]:
+        rows, weights = [np.empty((0, settings.dim), np.float32)], []
+        for i, entry in enumerate(examples):
+            item = stored.get((entry.collection or name, entry.id or ""))
+            if (vector := item.vector if item else entry.vector) is None:
+                missing.append(str(entry.id))
+                continue
+            called = f"{label}[{i}]" if entry.id is None else f"item {entry.id!r} of {entry.collection or name!r}"
+            rows.append(vectors.check_one(vector, settings.dim, settings.metric, called))
+            weights.append(entry.weight)
+        matrix = np.vstack(rows)
+        return directions(matrix) if settings.metric == "cosine" else matrix.astype(np.float64), np.array(weights)
+
+    (liked, weights), (unliked, pushes) = gather("like", like), gather("unlike", unlike)
+    if not len(liked):
+        raise NotFound(f"none of the items in `like` exists: {', '.join(map(repr, missing)):.200}")
+    query = weights @ liked / weights.sum()
+    if len(unliked):
+        query += pushes @ (query - unliked) / len(unliked)
+    checked = vectors.check_one(vectors.as_vector(query), settings.dim, settings.metric, "the blend of the examples")
+    return Taste(checked, [item for (holder, _), item in stored.items() if holder == name], [*dict.fromkeys(missing)])
