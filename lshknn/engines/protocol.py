@@ -37,6 +37,11 @@ class Ask(NamedTuple):
     def needs_care(self) -> bool:
         return self.unusual or self.where is not None
 
+    @property
+    def depth(self) -> int:
+        """How many hits the search steers by. Too few would say too little of where to stop."""
+        return max(self.k, 10) if self.needs_care and not self.candidates else self.k
+
 
 class Found(NamedTuple):
     """The hits of all queries, nearest first. The flat members hold those of the first query, then the second, ..."""
@@ -63,7 +68,7 @@ class Status(NamedTuple):
         """What meets the target, or None if only exact search is known to."""
         if not (self.hasher and self.calibration and self.calibration.holds(self.items, self.written)):
             return None
-        effort = self.calibration.effort(ask.k, ask.recall, ask.candidates)
+        effort = self.calibration.effort(ask.depth, ask.recall, ask.candidates)
         return self.hasher.careful(effort, ask.recall) if effort and ask.needs_care else effort
 
 

@@ -7,7 +7,7 @@ Under `dot`, it stops at the first cell with
 It then reranks every item whose estimate is within `margin` deviations of the k-th best estimate.
 
 A careful search also goes on to `stretch` × the rank of the last cell that gave one of the best k, or whose centroid
-is itself as near as the k-th best. That rule knows nothing of the filter, or of how far off the hits lie.
+is itself as near as the k-th best (under `dot`, the first rule covers that).
 """
 
 import math
@@ -144,9 +144,10 @@ class Cells(Hasher):
         # Far-off hits have many rivals at about the same distance, so the margin must cover the whole error.
         recall = min(max(recall, 0.5), 0.9999)
         margin = max(effort.margin, NormalDist().inv_cdf(recall) + 0.5)
-        # The least that met each target on real sets of 100 to 784 dimensions, under filters that spare the
-        # query's surroundings and filters that remove them.
-        return Effort(effort.reach, margin, max(1.05, 0.45 * (1 - recall) ** -0.41))
+        # About the least that met each target on real and synthetic sets of 4 to 784 dimensions, under filters that
+        # spare the query's surroundings and filters that remove them.
+        reach = effort.reach * (1.15 if self.metric == "dot" else 1.5)
+        return Effort(reach, margin, max(1.05, 0.62 * (1 - recall) ** -0.41))
 
     def describe(self) -> dict[str, int | float]:
         return {"width": self.width, "cells": len(self.centroids), "bits": self.bits, "spill": self.spill}

@@ -70,4 +70,4 @@ class _FixedEffort(SketchIndex):
 
     def searcher(self, items: Items, postings: Postings, batch: int, course: Course, probes: int = 0) -> Searcher:
         window, probes = self._finder.window(course.effort, course.k), self._finder.probes(course.effort)
-        return super().searcher(items, postings, batch, Course(course.k, Effort(0, 0), window), probes)
+        return super().searcher(items, postings, batch, course._replace(effort=Effort(0, 0), candidates=window), probes)

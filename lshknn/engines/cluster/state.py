@@ -34,11 +34,11 @@ class Survey(NamedTuple):
         """What meets the target, or None if only exact search is known to."""
         if not (self.finder and (effort := self.status.effort(ask))):
             return None
-        window = ask.candidates or max(ask.k, self.finder.window(effort, ask.k))
+        window = ask.candidates or max(ask.depth, self.finder.window(effort, ask.depth))
         if window > MAX_WINDOW:
             return None
         if effort.stretch:  # a first try that suffices where the filter leaves much of the query's surroundings
-            effort = effort._replace(reach=effort.reach * effort.stretch)
+            effort = effort._replace(reach=effort.reach * effort.stretch**0.5)
             window = ask.candidates or min(MAX_WINDOW, 2 * window)
         return Plan(self.finder, effort, window)
 

@@ -134,7 +134,7 @@ class ClusterTable:
     def _nearest(self, queries: Floats, ask: Ask, conditions: list[Json]) -> Found:
         def run(part: slice) -> list[list[Match]]:
             return search.run(
-                self._state, [Search(self._state, q, ask, conditions).nearest() for q in queries[part]], ask
+                self._state, [Search(self._state, q, ask._replace(k=ask.depth), conditions).nearest() for q in queries[part]], ask
             )
 
         parts = chunks(len(queries), ask.k, min(QUERIES_AT_ONCE * ask.k, HITS_AT_ONCE))
@@ -142,7 +142,7 @@ class ClusterTable:
         return self._found([found for part in in_parallel(run, parts, min(ask.threads or 2, 2)) for found in part], ask)
 
     def _found(self, found: list[list[Match]], ask: Ask) -> Found:
-        width = min(map(len, found), default=ask.k)  # writes during a batch may give its queries unequal numbers
+        width = min([ask.k, *map(len, found)])  # writes during a batch may give its queries unequal numbers
         hits = [match for matches in found for match in matches[:width]]
         distances = np.array([hit.distance for hit in hits], np.float64).reshape(len(found), width)
         metadata = meta.loads([decoded(hit.fields.get("json", [""])[0]) for hit in hits]) if ask.metadata else None

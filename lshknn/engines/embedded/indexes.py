@@ -45,6 +45,7 @@ class Course(NamedTuple):
     """What a searcher is to do."""
 
     k: int
+    depth: int  # as in Ask
     effort: Effort
     candidates: int | None = None  # rerank exactly so many
     explanation: Explanation | None = None
@@ -126,7 +127,7 @@ class SketchIndex:
 
     def searcher(self, items: Items, postings: Postings, batch: int, course: Course, probes: int = 0) -> Searcher:
         """With `probes`, it probes just so many cells."""
-        hasher, router, (k, (reach, margin, stretch), candidates, explanation) = self.hasher, self._router, course
+        hasher, router, (k, depth, (reach, margin, stretch), candidates, explanation) = self.hasher, self._router, course
         lists = Lists(
             postings.blocks,
             postings.starts,
@@ -140,7 +141,7 @@ class SketchIndex:
             radii = np.sqrt(postings.peaks.view(np.float32))
             router = router._replace(lengths=np.pad(radii, (0, -len(radii) % 16)))
         effort = float(reach), 0.0 if candidates else float(margin), float(stretch)
-        box = prepare.run(items, router, lists, batch, k, candidates or k, probes, effort)
+        box = prepare.run(items, router, lists, batch, k, candidates or depth, probes, effort)
         if explanation is None:
             return search_cells.bound(box)
 
@@ -170,7 +171,7 @@ class TokenIndex:
         return math.inf  # no effort is known to make it careful
 
     def searcher(self, items: Items, postings: Postings, batch: int, course: Course) -> Searcher:
-        k, effort, candidates, explanation = course
+        k, _, effort, candidates, explanation = course
 
         def search(queries: Floats, skips: Skips, patience: int) -> Results:
             tokens = self.hasher.query_tokens(queries)

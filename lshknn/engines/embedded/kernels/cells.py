@@ -42,13 +42,13 @@ def _search(parts: Any, queries: Array, skips: Array, patience: int, distances: 
         _fetch(lists.blocks, i64(at(lists.starts, cell)) * 16 * lines, AHEAD * 16 * lines)
         clear(short)
         count, unspent, current, fruitful = 0, patience, nearest, 0
-        offset = f32(0) if is_dot else routed.facts[i, LENGTH] ** 2  # from a cell's score to its centroid's estimate
+        offset = routed.facts[i, LENGTH] ** 2  # from a cell's score to its centroid's estimate
         for rank in range(1, (probes or cells) + 1):
             following, score = take_cell(queue)
             _fetch(lists.centroids, following * width, width)
             before = limit(short)
             count, unspent = scan(items, lists, cell, following, rank, probe, run, short, count, unspent, query, best)
-            if limit(short) < before or current + offset <= limit(short):
+            if limit(short) < before or (current + offset <= limit(short) and not is_dot):
                 fruitful = rank
             gap = (score - nearest - routed.facts[i, BLUR]) * np.sqrt(np.sqrt(f32(rank + 1)))
             is_too_far = score > limit(short) if is_dot else gap > reach * max(limit(short), 0)
