@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench bench-cluster
+.PHONY: demo test lint bench bench-cluster bench-filters
 
 demo: .venv/.core
 	$(BIN)/lshknn demo
@@ -17,8 +17,8 @@ lint: .venv/.dev
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
-bench-cluster: .venv/.bench
-	$(BIN)/python -m benchmarks.cluster $(ARGS)
+bench-cluster bench-filters: bench-%: .venv/.bench
+	$(BIN)/python -m benchmarks.$* $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

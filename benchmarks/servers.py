@@ -109,7 +109,8 @@ def chroma(data, cache):
             yield search
 
 
-def pgvector(data, cache):
+@contextlib.contextmanager
+def postgres(cache):
     import psycopg
     from pgvector.psycopg import register_vector
 
@@ -132,20 +133,36 @@ def pgvector(data, cache):
         with psycopg.connect(address, autocommit=True) as db:
             db.execute("CREATE EXTENSION IF NOT EXISTS vector")
             register_vector(db)
-            if not db.execute("SELECT to_regclass(%s)", [f"{data.name}_hnsw"]).fetchone()[0]:
-                db.execute(f"DROP TABLE IF EXISTS {data.name}")
-                db.execute(f"CREATE TABLE {data.name} (id int, v vector({data.base.shape[1]}) STORAGE PLAIN)")
-                with db.cursor().copy(f"COPY {data.name} FROM STDIN (FORMAT BINARY)") as copy:
-                    copy.set_types(["int4", "vector"])
-                    for row in enumerate(data.base):
-                        copy.write_row(row)
-                db.execute(f"CREATE INDEX {data.name}_hnsw ON {data.name} USING hnsw (v vector_l2_ops)")
-                db.execute(f"VACUUM ANALYZE {data.name}")
-            db.execute("SET enable_seqscan = off")
-            statement = f"SELECT id FROM {data.name} ORDER BY v <-> %b LIMIT {K}"
-            for beam in BEAMS:
-                db.execute(f"SET hnsw.ef_search = {beam}")
-                yield lambda query: [id for (id,) in db.execute(statement, [query], prepare=True).fetchall()]
+            yield db
+
+
+def fill(db, table, data, **columns):
+    """Unless it is cached: a table of ids, vectors and columns of doubles, with an index on each."""
+    if db.execute("SELECT to_regclass(%s)", [f"{table}_hnsw"]).fetchone()[0]:
+        return
+    db.execute(f"DROP TABLE IF EXISTS {table}")
+    more = "".join(f", {name} float8" for name in columns)
+    db.execute(f"CREATE TABLE {table} (id int, v vector({data.base.shape[1]}) STORAGE PLAIN{more})")
+    with db.cursor().copy(f"COPY {table} FROM STDIN (FORMAT BINARY)") as copy:
+        copy.set_types(["int4", "vector", *["float8"] * len(columns)])
+        for row in zip(
+            range(len(data.base)), data.base, *(c.astype(float).tolist() for c in columns.values()), strict=True
+        ):
+            copy.write_row(row)
+    for name in columns:
+        db.execute(f"CREATE INDEX ON {table} ({name})")
+    db.execute(f"CREATE INDEX {table}_hnsw ON {table} USING hnsw (v vector_l2_ops)")
+    db.execute(f"VACUUM ANALYZE {table}")
+
+
+def pgvector(data, cache):
+    with postgres(cache) as db:
+        fill(db, data.name, data)
+        db.execute("SET enable_seqscan = off")
+        statement = f"SELECT id FROM {data.name} ORDER BY v <-> %b LIMIT {K}"
+        for beam in BEAMS:
+            db.execute(f"SET hnsw.ef_search = {beam}")
+            yield lambda query: [id for (id,) in db.execute(statement, [query], prepare=True).fetchall()]
 
 
 SERVERS = {"lshknn": lshknn_bare, "lshknn, Python client": lshknn_client, "pgvector": pgvector, "Chroma": chroma}

@@ -3,21 +3,14 @@
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from lshknn.filters.pairs import Point
+from lshknn.filters.pairs import Key, Point
 
 
-class Terms(NamedTuple):
-    """Some pair at the path is one of these strings, booleans or null."""
-
-    path: str
-    terms: frozenset[str]
-
-
-class Numbers(NamedTuple):
-    """Some pair at the path is one of these numbers."""
+class Among(NamedTuple):
+    """Some pair at the path has one of these keys."""
 
     path: str
-    points: frozenset[Point]
+    keys: frozenset[Key]
 
 
 class Bound(NamedTuple):
@@ -44,7 +37,7 @@ class Group(NamedTuple):
     parts: tuple["Condition", ...]
 
 
-Leaf = Terms | Numbers | Bound | Exists
+Leaf = Among | Bound | Exists
 Condition = Leaf | Not | Group  # tuples, yet no two of different kinds are ever equal
 EVERYTHING, NOTHING = Group(True, ()), Group(False, ())
 
@@ -63,13 +56,8 @@ def negated(part: Condition) -> Condition:
     return part.part if isinstance(part, Not) else Not(part)
 
 
-def one_of(path: str, keys: Iterable[str | Point]) -> Condition:
-    """Some pair at the path has one of these keys."""
-    listed = list(keys)
-    terms = frozenset([key for key in listed if isinstance(key, str)])
-    points = frozenset([key for key in listed if not isinstance(key, str)])
-    leaves: list[Terms | Numbers] = [Terms(path, terms), Numbers(path, points)]
-    return any_of([leaf for leaf in leaves if leaf[1]])
+def one_of(path: str, keys: Iterable[Key]) -> Condition:
+    return Among(path, unique) if (unique := frozenset(keys)) else NOTHING
 
 
 def _group(needs_all: bool, parts: Iterable[Condition]) -> Condition:

@@ -14,6 +14,7 @@ from lshknn.values import EPOCH
 Scalar = str | bool | int | float | None
 # A number or an instant: the nearest double, and what an integer differs from it by. Points order as numbers do.
 Point = tuple[float, int]
+Key = str | Point
 
 TIMES = {"_created": "created", "_updated": "updated"}  # the reserved paths, and the fields of an item that they name
 MOST_REMAINDER = 32_000  # enough for 64 bits
@@ -62,7 +63,7 @@ def enclosing(path: str) -> tuple[str, ...]:
     return *(path[: dot.start()] for dot in re.finditer(r"\.", path)), path
 
 
-def key(value: Scalar) -> str | Point:
+def key(value: Scalar) -> Key:
     """Equal for scalars that are equal: 1 is 1.0, but neither True nor "1". Numbers give points, all else terms."""
     if isinstance(value, str):
         return f"s{value}"

@@ -43,7 +43,7 @@ class Space(Document):
             points = _points(vectors[part], metric)
             points -= self.mean
             points *= self.gain
-            np.clip(points, -CLIP, CLIP, out=placed[part])
+            points.clip(-CLIP, CLIP, out=placed[part])
         return placed
 
     def queries(self, vectors: Floats, metric: Metric) -> Floats:

@@ -2,11 +2,9 @@
 
 from collections.abc import Iterable
 
-from lshknn.filters.pairs import Point, key, scalars
+from lshknn.filters.pairs import Key, key, scalars
 from lshknn.metadata import Metadata
 from lshknn.values import Hit
-
-Key = str | Point
 
 
 def groups_of(metadata: Metadata | None, path: str) -> set[Key]:

@@ -10,11 +10,11 @@ from lshknn import limits
 from lshknn.engines.protocol import Ask, Found, Table
 from lshknn.errors import InvalidInput
 from lshknn.filters.conditions import EVERYTHING, Condition, all_of, negated, one_of
-from lshknn.filters.pairs import TIMES
+from lshknn.filters.pairs import TIMES, Key
 from lshknn.filters.syntax import FieldPath
 from lshknn.filters.words import words
 from lshknn.ranking.diversity import diversified
-from lshknn.ranking.groups import Key, groups_of, leaders
+from lshknn.ranking.groups import groups_of, leaders
 from lshknn.ranking.scores import Boost, boosted, fused
 from lshknn.values import Hit, Hits, Item
 from lshknn.vectors import Floats

@@ -90,7 +90,9 @@ def test_dates_and_the_stores_own_times(create):
     shop, start = create(), datetime.now(UTC)
     ages = {"hour": timedelta(hours=1), "day": timedelta(days=1), "week": timedelta(weeks=1)}
     shop.upsert(
-        list(ages), [[1, 1]] * 3, [{"added": (start - age).isoformat(), "_created": "2000-01-01"} for age in ages.values()]
+        list(ages),
+        [[1, 1]] * 3,
+        [{"added": (start - age).isoformat(), "_created": "2000-01-01"} for age in ages.values()],
     )
     shop.update("week", {"x": 1})
     (day,) = shop.get("day")

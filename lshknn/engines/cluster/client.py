@@ -28,8 +28,10 @@ class TooLarge(InvalidInput):
 class Client:
     def __init__(self, transport: Transport, timeout: float) -> None:
         self._transport, self._timeout = transport, timeout
+        self.is_closed = False
 
     def close(self) -> None:
+        self.is_closed = True
         self._transport.close()
 
     def tries(self) -> Iterator[float]:

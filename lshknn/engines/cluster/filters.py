@@ -11,7 +11,7 @@ import struct
 
 from lshknn import limits
 from lshknn.engines.cluster.client import Json
-from lshknn.filters.conditions import Bound, Condition, Exists, Group, Not, Numbers, Terms
+from lshknn.filters.conditions import Among, Bound, Condition, Exists, Group, Not
 from lshknn.filters.pairs import TIMES, Point, enclosing, instant, key, pairs, point
 from lshknn.metadata import Metadata
 
@@ -50,10 +50,11 @@ def _clause(condition: Condition) -> Json:
             return {"bool": {"must_not": _clause(part)}}
         case Exists(path):
             return {"term": {"terms": _term(path, EXISTS)}}
-        case Terms(path, terms):
-            return {"terms": {"terms": [_term(path, term) for term in sorted(terms)]}}
-        case Numbers(path, points):
-            return {"terms": {"points": [_address(path, "number", point) for point in sorted(points)]}}
+        case Among(path, keys):
+            terms = sorted(_term(path, key) for key in keys if isinstance(key, str))
+            points = sorted(_address(path, "number", key) for key in keys if not isinstance(key, str))
+            either = [{"terms": {field: values}} for field, values in (("terms", terms), ("points", points)) if values]
+            return either[0] if len(either) == 1 else {"bool": {"should": either}}
         case Bound(path, _, is_lower, (nearest, remainder)) if path in TIMES:
             time = max(-(1 << 62), min(1 << 62, int(nearest) + remainder))
             return {"range": {TIMES[path]: {"gte" if is_lower else "lte": time}}}

@@ -28,12 +28,13 @@ PRICES = Prices(
     centroid_dimension=0.1,
     cell=6000.0,
     entry=330.0,
-    entry_dimension=1.0,
+    entry_dimension=1.5,
     entry_byte=0.1,
     rerank=1500.0,
-    rerank_dimension=4.0,
+    rerank_dimension=3.0,
     cells_a_root=6.0,
 )
+_ZERO, _RANKS = scripts.FIRST_CHARACTER + scripts.PEAK, np.arange(1, MAX_PROBES + 1) + scripts.FIRST_CHARACTER
 
 
 class Candidates(NamedTuple):
@@ -122,6 +123,7 @@ class SketchFinder(Finder):
         # The dimensions in the first bit field of each byte of a code, then those in the second, ...
         order = np.arange(hasher.width).reshape(-1, 8 // hasher.bits, 4).transpose(1, 0, 2).ravel()
         self._projection, self._centroids = hasher.projection.take(order, 1), hasher.centroids.take(order, 1)
+        self._no_ranks = np.full(self.cells, scripts.FIRST_CHARACTER, "<u2")
         self._half_squares = squares(self._centroids) * np.float32(self._weight / 2)
 
     def probes(self, effort: Effort) -> int:
@@ -154,28 +156,26 @@ class SketchFinder(Finder):
         placed, point, scores = self._route(query)
         cells = scores.argpartition(probes - 1)[:probes]
         cells = cells[scores[cells].argsort()]
-        ranks = np.full(len(scores), scripts.FIRST_CHARACTER, "<u2")
-        ranks[cells] = np.arange(probes) + scripts.FIRST_CHARACTER + 1
+        ranks = self._no_ranks.copy()
+        ranks[cells] = _RANKS[:probes]
 
         # The query is quantised afresh for each cell, so that its precision keeps step with its distance from there.
-        offsets = point - weight * self._centroids[cells]
-        steps, lengths = np.maximum(np.abs(offsets).max(axis=1), 1e-18) / scripts.PEAK, squares(offsets)
-        levels = np.rint(offsets / steps[:, None])
-        text = (levels + (scripts.FIRST_CHARACTER + scripts.PEAK)).astype(np.uint8).tobytes().decode()
+        offsets = point - self._centroids[cells] if weight else np.broadcast_to(point, (probes, len(point)))
+        steps = np.abs(offsets).max(axis=1, initial=1e-18) / scripts.PEAK
+        characters = (offsets / steps[:, None] + (_ZERO + 0.5)).astype(np.uint8)
+        lengths, sums = np.vecdot(offsets, offsets).tolist(), characters.sum(axis=1).tolist()
+        bases, top = lengths if weight else (2 * scores[cells]).tolist(), (1 << hasher.bits) - 1
         # Three factors of what the projection dropped, then three for each cell.
-        factors = np.empty((1 + probes, 3))
-        tail = math.sqrt(max(float(placed @ placed - point @ point), 0)) * hasher.drops_dimensions
-        agreement = hasher.tail_cosine + margin * hasher.tail_noise
-        factors[0] = weight * hasher.drops_dimensions, weight * tail * tail, 2 * agreement * tail
-        factors[1:, 0] = lengths if weight else 2 * scores[cells]
-        factors[1:, 1] = 2 * steps
-        factors[1:, 2] = steps * levels.sum(axis=1) * (1 - (1 << hasher.bits)) + 2 * NOISE * margin * np.sqrt(lengths)
+        tail = math.sqrt(max(float(placed @ placed - point @ point), 0)) if hasher.drops_dimensions else 0.0
+        factors = [weight, weight * tail * tail, 2 * (hasher.tail_cosine + margin * hasher.tail_noise) * tail]
+        for base, step, total, length in zip(bases, steps.tolist(), sums, lengths, strict=True):
+            factors += base, 2 * step, 2 * NOISE * margin * length**0.5 - step * top * (total - _ZERO * len(point))
         parameters = {
             "ranks": ranks.tobytes().decode("utf-16-le"),
-            "queries": text,
-            "factors": factors.ravel().tolist(),
+            "queries": characters.tobytes().decode(),
+            "factors": factors,
         }
-        resolution = hasher.space.distance(CLUMP * (float(lengths[0]) + tail * tail), hasher.metric) if weight else 0.0
+        resolution = hasher.space.distance(CLUMP * (lengths[0] + tail * tail), hasher.metric) if weight else 0.0
         return Probe({"terms": {"tokens": self.terms(cells.tolist())}}, parameters, resolution)
 
     def _route(self, query: Floats) -> tuple[Floats, Floats, Floats]:

@@ -29,9 +29,15 @@ class Survey(NamedTuple):
     finder: Finder | None
     status: Status
     strays: int
+    plans: dict[object, Plan | None]  # those worked out so far
 
     def plan(self, ask: Ask) -> Plan | None:
         """What meets the target, or None if only exact search is known to."""
+        if (kind := (ask.k, ask.recall, ask.candidates, ask.needs_care)) not in self.plans:
+            self.plans[kind] = self._plan(ask)
+        return self.plans[kind]
+
+    def _plan(self, ask: Ask) -> Plan | None:
         if not (self.finder and (effort := self.status.effort(ask))):
             return None
         window = ask.candidates or max(ask.depth, self.finder.window(effort, ask.depth))
@@ -74,7 +80,9 @@ class State:
             queries += [{"range": {"stored": {"gt": entry.measured}}}, {"bool": {"should": bodies.strays(entry.live)}}]
         count, newer, strays = [*self.count(queries), 0, 0][:3]
         written = calibration.written + newer if calibration else count
-        survey = Survey(entry, finder, Status(count, written, finder.hasher if finder else None, calibration), strays)
+        survey = Survey(
+            entry, finder, Status(count, written, finder.hasher if finder else None, calibration), strays, {}
+        )
         self._survey = start, survey
         return survey
 

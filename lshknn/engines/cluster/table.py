@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from lshknn import limits
 from lshknn import metadata as meta
 from lshknn.engines.cluster import bodies, filters, reads, search
 from lshknn.engines.cluster.client import Json
@@ -13,13 +14,13 @@ from lshknn.engines.cluster.search import Match, Search
 from lshknn.engines.cluster.state import State
 from lshknn.engines.cluster.view import ClusterView
 from lshknn.engines.cluster.writes import CONFLICT, DONE, MISSING, Write, refresh
-from lshknn.engines.protocol import Ask, Found
-from lshknn.errors import PartialWrite, Unavailable
+from lshknn.engines.protocol import Ask, Found, Shortcut
+from lshknn.errors import NotFound, PartialWrite, Unavailable
 from lshknn.filters.conditions import Condition
 from lshknn.hashing.base import chunks
 from lshknn.metadata import Metadata
 from lshknn.threads import in_parallel
-from lshknn.values import Item, moment, now
+from lshknn.values import Hits, Item, moment, now
 from lshknn.vectors import Floats
 
 HITS_AT_ONCE, QUERIES_AT_ONCE = 10_000, 32  # in one request of a batch
@@ -64,8 +65,24 @@ class ClusterTable:
             body = bodies.exact(query, metric, ask.k, [])
         return body | {"script_fields": bodies.distance_field(query, metric), "_source": ["metadata"]}
 
-    def shortcut(self, ask: Ask) -> None:
-        return None
+    def shortcut(self, ask: Ask) -> Shortcut:
+        state, conditions, deeper = self._state, filters.clauses(ask.where), ask._replace(k=ask.depth)
+
+        def repeat(vector: Floats) -> Hits | None:
+            if vector.shape != (self.settings.dim,) or state.client.is_closed:
+                return None
+            if not 0 < float(np.einsum("i,i", vector, vector)) <= limits.NORM**2:
+                return None
+            try:
+                (found,) = search.run(
+                    state, [Search(state, np.ascontiguousarray(vector), deeper, conditions).nearest()], ask
+                )
+            except NotFound:
+                return None
+            del found[ask.k :]
+            return Hits([hit.id for hit in found], [hit.distance for hit in found], _metadata(found, ask))
+
+        return repeat
 
     def get(self, ids: Sequence[str]) -> list[Item]:
         return _items(reads.records(self._state, ids))
@@ -134,7 +151,9 @@ class ClusterTable:
     def _nearest(self, queries: Floats, ask: Ask, conditions: list[Json]) -> Found:
         def run(part: slice) -> list[list[Match]]:
             return search.run(
-                self._state, [Search(self._state, q, ask._replace(k=ask.depth), conditions).nearest() for q in queries[part]], ask
+                self._state,
+                [Search(self._state, q, ask._replace(k=ask.depth), conditions).nearest() for q in queries[part]],
+                ask,
             )
 
         parts = chunks(len(queries), ask.k, min(QUERIES_AT_ONCE * ask.k, HITS_AT_ONCE))
@@ -145,12 +164,15 @@ class ClusterTable:
         width = min([ask.k, *map(len, found)])  # writes during a batch may give its queries unequal numbers
         hits = [match for matches in found for match in matches[:width]]
         distances = np.array([hit.distance for hit in hits], np.float64).reshape(len(found), width)
-        metadata = meta.loads([decoded(hit.fields.get("json", [""])[0]) for hit in hits]) if ask.metadata else None
         vectors = None
         if ask.vectors:
             data = bytearray().join(decoded(hit.fields["vector"][0]) for hit in hits)
             vectors = np.frombuffer(data, "<f4").reshape(len(hits), self.settings.dim)
-        return Found(distances, [hit.id for hit in hits], metadata, vectors)
+        return Found(distances, [hit.id for hit in hits], _metadata(hits, ask), vectors)
+
+
+def _metadata(hits: list[Match], ask: Ask) -> list[Metadata] | None:
+    return meta.loads([decoded(hit.fields.get("json", [""])[0]) for hit in hits]) if ask.metadata else None
 
 
 def _items(records: list[Record]) -> list[Item]:

@@ -9,6 +9,7 @@ from pydantic_core import from_json
 from lshknn.errors import InvalidInput
 
 JSON, LINES = "application/json", "application/x-ndjson"
+_HEADERS = {kind: elastic_transport.HttpHeaders({"content-type": kind}) for kind in (JSON, LINES)}
 
 
 class Reply(NamedTuple):
@@ -21,11 +22,6 @@ class Transport(Protocol):
         """Any status is a reply. Where none comes, raise elastic_transport's error."""
 
     def close(self) -> None: ...
-
-
-class _Json(elastic_transport.JsonSerializer):
-    def json_loads(self, data: bytes) -> Any:
-        return from_json(data)
 
 
 class Nodes:
@@ -41,18 +37,24 @@ class Nodes:
     def send(self, method: str, target: str, body: bytes | None, kind: str, timeout: float) -> Reply:
         if self._process != os.getpid():  # after a fork: on a shared socket, each process could get the other's reply
             self._connect()
-        meta, content = self._transport.perform_request(
-            method, target, body=body, headers={"content-type": kind}, request_timeout=timeout
-        )
-        return Reply(meta.status, content)
+        node = self._pool.get()
+        try:
+            meta, content = node.perform_request(method, target, body, _HEADERS[kind], timeout)
+        except elastic_transport.TransportError:
+            self._pool.mark_dead(node)
+            raise
+        self._pool.mark_live(node)
+        try:
+            return Reply(meta.status, from_json(content))
+        except ValueError:
+            return Reply(meta.status, None)
 
     def close(self) -> None:
-        self._transport.close()
+        for node in self._pool.all():
+            node.close()
 
     def _connect(self) -> None:
-        self._transport = elastic_transport.Transport(
-            self._nodes, serializers={JSON: _Json(), LINES: _Json()}, max_retries=0, meta_header=False
-        )
+        self._pool = elastic_transport.NodePool(self._nodes, node_class=elastic_transport.Urllib3HttpNode)
         self._process = os.getpid()
 
 

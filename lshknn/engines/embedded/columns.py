@@ -12,27 +12,29 @@ from numpy.typing import NDArray
 from pydantic_core import to_json
 
 from lshknn import metadata as meta
+from lshknn.engines.embedded.kernels.masks import among
 from lshknn.engines.embedded.ledger import Ledger
 from lshknn.engines.embedded.rows import extended
+from lshknn.engines.embedded.selection import Bits, packed
 from lshknn.engines.embedded.snapshot import Snapshot
 from lshknn.filters import pairs
-from lshknn.filters.conditions import Bound, Exists, Leaf, Numbers, Terms
-from lshknn.filters.pairs import TIMES, Point
+from lshknn.filters.conditions import Among, Bound, Leaf
+from lshknn.filters.pairs import TIMES, Key, Point
 
-Kind = Literal["term", "number", "date", "existence"]
+Kind = Literal["key", "number", "date", "existence"]
 Flags = NDArray[np.bool_]
 
 
 def kind_of(leaf: Leaf) -> Kind:
     if isinstance(leaf, Bound):
         return leaf.kind
-    return "term" if isinstance(leaf, Terms) else "number" if isinstance(leaf, Numbers) else "existence"
+    return "key" if isinstance(leaf, Among) else "existence"
 
 
 class Column:
     """It changes in place, so it serves the newest version that it has seen, and whoever holds its lock.
 
-    Terms are numbered from 1. Each row has one slot, which is all that most need; further values, and integers that
+    Keys are numbered from 1. Each row has one slot, which is all that most need; further values, and integers that
     a double cannot hold, are listed apart.
     """
 
@@ -44,7 +46,7 @@ class Column:
     def _reset(self) -> None:
         self.version, self._epoch, self._written = -1, -1, 0
         self._serials = np.empty(0, np.int64)
-        self._codes: dict[str, int] = {}
+        self._codes: dict[Key, int] = {}
         self._slots: NDArray[Any] = np.empty(0, self._blank.dtype)
         self._values: NDArray[Any] = self._slots.copy()
         self._rows, self._remainders = np.empty(0, np.int32), np.empty(0, np.int16)
@@ -78,26 +80,23 @@ class Column:
             rows.serials,
         )
 
-    def flags(self, leaf: Leaf) -> Flags:
+    def bits(self, leaf: Leaf) -> Bits:
         """For each row, whether it meets the condition. Dead rows may seem to."""
-        slots, values, remainders = self._slots, self._values, self._remainders
-        match leaf:
-            case Exists():
-                return slots != 0  # type: ignore[no-any-return]
-            case Terms(_, terms):
-                codes = [code for code in map(self._codes.get, terms) if code]
-                flags, others = _among(slots, codes, len(self._codes)), _among(values, codes, len(self._codes))
-            case Numbers(_, points):
-                plain = [nearest for nearest, remainder in points if not remainder]
-                flags, others = np.isin(slots, plain), np.isin(values, plain) & (remainders == 0)
-                if wide := [complex(*point) for point in points if point[1]]:
-                    others |= np.isin(values + 1j * remainders, wide)
-            case Bound(_, _, is_lower, (nearest, remainder)):
-                beyond, within = (np.greater, np.greater_equal) if is_lower else (np.less, np.less_equal)
-                flags = (within if within(0, remainder) else beyond)(slots, nearest)
-                others = beyond(values, nearest) | ((values == nearest) & within(remainders, remainder))
-        flags[self._rows[others]] = True
-        return flags
+        slots, values = self._slots, self._values
+        if isinstance(leaf, Bound):
+            nearest, remainder = leaf.point
+            beyond, within = (np.greater, np.greater_equal) if leaf.is_lower else (np.less, np.less_equal)
+            flags = (within if within(0, remainder) else beyond)(slots, nearest)
+            if len(values):
+                others = beyond(values, nearest) | ((values == nearest) & within(self._remainders, remainder))
+                flags[self._rows[others]] = True
+            return packed(flags)
+        codes = [code for code in map(self._codes.get, leaf.keys) if code] if isinstance(leaf, Among) else [1]
+        if len(codes) == 1 and not len(values):
+            return packed(slots == codes[0])
+        wanted = np.zeros(len(self._codes) + 2, np.uint8)
+        wanted[codes] = 1
+        return np.asarray(among.run(slots, self._rows, values, wanted))
 
     def _renumber(self, serials: NDArray[np.int64]) -> None:
         """After a compaction, which keeps the order of the rows that it keeps."""
@@ -132,21 +131,6 @@ class Column:
             "existence": lambda item: [(1, 0)] * pairs.exists(item, path),
             "number": lambda item: [point(v) for v in scalars(item, path) if type(v) in (int, float)],  # type: ignore[arg-type]
             "date": lambda item: [point(t) for t in map(pairs.instant, scalars(item, path)) if t is not None],
-            "term": lambda item: [
-                (codes.setdefault(key, len(codes) + 1), 0)
-                for key in map(pairs.key, scalars(item, path))
-                if isinstance(key, str)
-            ],
+            "key": lambda item: [(codes.setdefault(pairs.key(v), len(codes) + 1), 0) for v in scalars(item, path)],
         }
         return readers[self._kind]
-
-
-def _among(values: NDArray[np.int32], codes: list[int], most: int) -> Flags:
-    if 0 < len(codes) <= 6:
-        flags: Flags = values == codes[0]
-        for code in codes[1:]:
-            flags |= values == code
-        return flags
-    table = np.zeros(most + 1, np.bool_)
-    table[codes] = True
-    return table.take(values)

@@ -127,7 +127,11 @@ class SketchIndex:
 
     def searcher(self, items: Items, postings: Postings, batch: int, course: Course, probes: int = 0) -> Searcher:
         """With `probes`, it probes just so many cells."""
-        hasher, router, (k, depth, (reach, margin, stretch), candidates, explanation) = self.hasher, self._router, course
+        hasher, router, (k, depth, (reach, margin, stretch), candidates, explanation) = (
+            self.hasher,
+            self._router,
+            course,
+        )
         lists = Lists(
             postings.blocks,
             postings.starts,

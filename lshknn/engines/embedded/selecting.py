@@ -6,7 +6,7 @@ import numpy as np
 
 from lshknn.engines.embedded.columns import Column, Kind, kind_of
 from lshknn.engines.embedded.ledger import Ledger
-from lshknn.engines.embedded.selection import Bits, Selection, packed
+from lshknn.engines.embedded.selection import Bits, Selection
 from lshknn.engines.embedded.snapshot import PATIENCE, Snapshot
 from lshknn.engines.protocol import WouldBlock
 from lshknn.filters.conditions import Condition, Group, Leaf, Not
@@ -68,7 +68,7 @@ class Selector:
                 column.advance(snapshot, ledger)
                 if is_new:
                     self._make_room(COLUMN_BYTES + COLUMN_BYTES_A_ROW * snapshot.state.rows)
-            return packed(column.flags(leaf))
+            return column.bits(leaf)
         finally:
             column.lock.release()
 

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 from numpy.typing import NDArray
 
-from lshknn.engines.embedded.kernels.exact import set_rows
+from lshknn.engines.embedded.kernels.masks import set_rows
 from lshknn.engines.embedded.kernels.rerank import Items
 
 Bits = NDArray[np.uint64]  # one a row, lowest first; those past the last row are clear

@@ -133,14 +133,3 @@ def distances_of(items: Items, chosen: Array, queries: Array) -> Array:
     for i in range(len(chosen)):
         distances[i] = distance(items, i64(chosen[i]), query)
     return distances
-
-
-@Kernel
-def set_rows(words: Array, count: int) -> Array:
-    """The positions of the `count` bits that are set in 32-bit words."""
-    rows, found = np.empty(count, np.int32), 0
-    for i in range(len(words)):
-        word = i64(words[i])
-        while word:
-            rows[found], found, word = 32 * i + lowest_bit(word), found + 1, word & (word - 1)
-    return rows
