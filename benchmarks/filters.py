@@ -62,7 +62,7 @@ class Catalogue:
         return mask & self._spared(filter.barred) if filter.barred else mask
 
     def case(self, share, is_random):
-        """Unless it is random, a filter bars the query's region, and for shares up to a half the 49 next to that too."""
+        """Unless it is random, a filter bars the query's region, and up to a share of a half, the next 49 too."""
         homes, base = self._kmeans.assign(self.data.queries)[1], self.data.base
         chosen = np.lexsort((homes, -np.bincount(homes)[homes]))[:QUERIES]
         neighbours = self._kmeans.index.search(self._kmeans.centroids, REGIONS // 2 if share <= 0.5 else 1)[1]
@@ -281,8 +281,8 @@ def report(results):
 
     text = (
         f"# Filter results\n\nWritten by `make bench-filters` on {machine()}. Recall is at k = {K}, for a target of"
-        f" {LEVEL}. Speeds are queries a second at a measured recall of {LEVEL}, or above it where a system's least effort gives"
-        " more. `<` marks a system that never reached it.\n"
+        f" {LEVEL}. Speeds are queries a second at a measured recall of {LEVEL}, or above it"
+        " where a system's least effort gives more. `<` marks a system that never reached it.\n"
     )
     for name, result in results.items():
         text += (

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from numpy.typing import ArrayLike
-from pydantic_core import to_json
 
 from lshknn.backend import Backend
 from lshknn.hashing.model import Family
@@ -16,7 +15,6 @@ from lshknn.operations.search import EsQuery, Search, SearchMany
 from lshknn.operations.writes import Delete, Update, Upsert
 from lshknn.shortcuts import Shortcuts
 from lshknn.values import Hits, Info, Item, Neighbors, Ranges, Written
-from lshknn.vectors import as_vector
 
 Id = str | int
 Ids = Id | Iterable[Id]
@@ -120,11 +118,11 @@ class Collection:
             and boost is None
         ):
             try:
-                kind = k, recall, exact, candidates, explain, where is None or to_json(where), len(include), *include
-                if (hits := self._shortcuts[kind](as_vector(vector))) is not None:
-                    return hits
-            except (KeyError, TypeError, ValueError):  # new options, or wrong ones, which the general path will name
-                pass
+                kind = k, recall, exact, candidates, explain, len(include), *include
+            except TypeError:  # the general path will name it
+                kind = None
+            if (hits := self._shortcuts.search(kind, vector, where)) is not None:
+                return hits
         options = {"id": id, "like": like, "unlike": unlike, "where": where, "recall": recall, "candidates": candidates}
         options |= {"radius": radius, "offset": offset, "depth": depth, "group_by": group_by, "diversity": diversity}
         options |= {"boost": boost, "keywords": keywords, "fields": fields}
@@ -135,7 +133,7 @@ class Collection:
         hits = self._run(self.name, search)
         if kind:
             with contextlib.suppress(TypeError):
-                self._shortcuts.keep(kind, self._backend.shortcut(self.name, search))
+                self._shortcuts.keep(kind, where, self._backend.shortcut(self.name, search))
         return hits
 
     def search_many(self, queries: Iterable[Mapping[str, Any]]) -> list[Hits]:

@@ -55,7 +55,7 @@ def _floats(value: Any) -> Floats:
 
 
 def as_vector(value: Any) -> Floats:
-    vector = value if type(value) is np.ndarray and value.dtype is _FLOAT32 else _floats(value)
+    vector = value if type(value) is np.ndarray and value.dtype == _FLOAT32 else _floats(value)
     if vector.ndim != 1:
         raise InvalidInput(f"expected one vector, not an array of shape {vector.shape}")
     return vector

@@ -16,7 +16,6 @@ from lshknn.engines.protocol import Engine, WouldBlock
 from lshknn.errors import Error
 from lshknn.operations.search import Search
 from lshknn.shortcuts import Shortcuts
-from lshknn.vectors import as_vector
 from lshknn_api.bodies import declared_size, parse, read_body, send_reply, to_reply
 
 SMALL_BODY = 1 << 17
@@ -51,10 +50,9 @@ class FastLane:
 
     def _search(self, name: str, body: bytes, scope: Scope) -> bytes:
         start, options = time.perf_counter(), parse(body)
-        vector = options.pop("vector", None)
-        shortcut = self._shortcuts.get(key := (name, to_json(options)))
-        if not shortcut or (hits := shortcut(as_vector(vector))) is None:
-            search = Search.parse({**options, "vector": vector})
+        vector, where = options.pop("vector", None), options.pop("where", None)
+        if (hits := self._shortcuts.search(kind := (name, to_json(options)), vector, where)) is None:
+            search = Search.parse({**options, "vector": vector, "where": where})
             hits = search.run(self._engine, name, hurried=True)
-            self._shortcuts.keep(key, search.shortcut(self._engine, name, hurried=True))
+            self._shortcuts.keep(kind, where, search.shortcut(self._engine, name, hurried=True))
         return to_reply(Search, hits, scope, start)

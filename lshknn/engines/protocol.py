@@ -52,10 +52,10 @@ class Found(NamedTuple):
     vectors: Floats | None = None
 
 
-# Does one kind of search for one float32 vector, with as few Python steps as can be: as a search evicts the
+# Does one kind of search for one float32 vector and filter, with as few Python steps as can be: as a search evicts the
 # interpreter from the processor's caches, the general path's steps cost nearly as much as the kernel.
 # It takes the vector unchecked, and returns None wherever anything is out of the ordinary: use `search` then.
-Shortcut = Callable[[Floats], Hits | None]
+Shortcut = Callable[[Floats, Condition | None], Hits | None]
 
 
 class Status(NamedTuple):
@@ -153,8 +153,8 @@ class Table(Protocol):
     def matching(self, query: Floats, words: Sequence[str], ask: Ask) -> Found:
         """The k items that best match any of the words, by BM25, in that order."""
 
-    def shortcut(self, ask: Ask) -> Shortcut | None:
-        """For an ask with no `vectors`."""
+    def shortcut(self, ask: Ask) -> Shortcut:
+        """For an ask with no `vectors`. If that has a filter, the shortcut takes any; if not, it takes None."""
 
     def request(self, query: Floats, ask: Ask) -> dict[str, Any]:
         """The search as the body of a request to a cluster."""

@@ -65,6 +65,8 @@ def enclosing(path: str) -> tuple[str, ...]:
 
 def key(value: Scalar) -> Key:
     """Equal for scalars that are equal: 1 is 1.0, but neither True nor "1". Numbers give points, all else terms."""
+    if type(value) is int and -(2**53) <= value <= 2**53:
+        return float(value), 0
     if isinstance(value, str):
         return f"s{value}"
     return "n" if value is None else "ft"[value] if isinstance(value, bool) else point(value)

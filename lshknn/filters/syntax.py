@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import KeysView, Mapping
+from collections.abc import KeysView, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Annotated, Any
@@ -68,6 +68,9 @@ class _Parser:
             raise _too_deep()
         if kind is dict or isinstance(value, Mapping):
             return {checked_path(name): self.plain(member, depth + 1) for name, member in value.items()}
+        if isinstance(value, list | tuple) and len(value) < 1000 and _is_simple(value):
+            self._values += len(value)
+            return list(value)
         if isinstance(value, list | tuple | set | frozenset | range | KeysView):
             return [self.plain(member, depth + 1) for member in value]
         if isinstance(value, date):
@@ -134,12 +137,12 @@ class _Parser:
         if path in TIMES:
             return any_of([all_of([self._bound(path, side, time) for side in ("$gte", "$lte")]) for time in values])
         self._count()
-        for value in values:
-            if isinstance(value, list | dict):
+        for kind in set(map(type, values)):
+            if kind is list or kind is dict:
                 raise InvalidInput(
                     "only scalars can be equal: use $in or $all for a list, and dotted paths for an object"
                 )
-            if isinstance(value, _Moment):
+            if kind is _Moment:
                 raise InvalidInput("a time can be spelled in many ways: compare it with $gte and $lte")
         found = one_of(path, map(key, values))
         return any_of([found, negated(Exists(path))]) if None in values else found
@@ -163,6 +166,12 @@ class _Parser:
         self._conditions += 1
         if self._conditions > limits.FILTER_CONDITIONS:
             raise InvalidInput(f"a filter may have at most {limits.FILTER_CONDITIONS} conditions; a list in $in is one")
+
+
+def _is_simple(values: Sequence[Any]) -> bool:
+    """Ordinary integers alone, or ASCII strings alone, which need no look one by one."""
+    kinds = set(map(type, values))
+    return "".join(values).isascii() if kinds == {str} else kinds == {int} and max(map(abs, values)) < 2**64
 
 
 class _Moment(str):

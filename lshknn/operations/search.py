@@ -9,6 +9,7 @@ from lshknn import limits, vectors
 from lshknn import metadata as meta
 from lshknn.engines.protocol import Ask, Engine, Shortcut, Table, WouldBlock
 from lshknn.errors import Error, InvalidInput, NotFound
+from lshknn.filters.conditions import EVERYTHING
 from lshknn.filters.syntax import FieldPath, Where, condition_of
 from lshknn.names import Id
 from lshknn.operations.base import Operation, Reply, Route
@@ -76,16 +77,12 @@ class Search(Nearest[Hits], Shape):
         return not (self.like or self.unlike or self.explain or self.is_shaped) and self.fields is None
 
     def shortcut(self, engine: Engine, name: str, hurried: bool = False) -> Shortcut | None:
-        """A faster way to repeat this search with other vectors, if there is one."""
-        if (
-            self.vector is None
-            or "vector" in self.include
-            or not self._is_plain
-            or (self.where and self.where.is_relative)
-        ):
+        """A faster way to repeat this search with other vectors and filters, if there is one."""
+        if self.vector is None or "vector" in self.include or not self._is_plain:
             return None
         table = engine.open(name, hurried)
-        return table.shortcut(self._ask(table.settings, hurried))
+        ask = self._ask(table.settings, hurried)
+        return table.shortcut(ask._replace(where=EVERYTHING if self.where else None))  # it is given a filter each time
 
     def run(self, engine: Engine, name: str, hurried: bool = False) -> Hits:
         """A hurried search takes about a millisecond at most, or else raises WouldBlock."""

@@ -66,17 +66,16 @@ class ClusterTable:
         return body | {"script_fields": bodies.distance_field(query, metric), "_source": ["metadata"]}
 
     def shortcut(self, ask: Ask) -> Shortcut:
-        state, conditions, deeper = self._state, filters.clauses(ask.where), ask._replace(k=ask.depth)
+        state, deeper = self._state, ask._replace(k=ask.depth)
 
-        def repeat(vector: Floats) -> Hits | None:
+        def repeat(vector: Floats, where: Condition | None) -> Hits | None:
             if vector.shape != (self.settings.dim,) or state.client.is_closed:
                 return None
             if not 0 < float(np.einsum("i,i", vector, vector)) <= limits.NORM**2:
                 return None
+            one = Search(state, np.ascontiguousarray(vector), deeper, filters.clauses(where))
             try:
-                (found,) = search.run(
-                    state, [Search(state, np.ascontiguousarray(vector), deeper, conditions).nearest()], ask
-                )
+                (found,) = search.run(state, [one.nearest()], ask)
             except NotFound:
                 return None
             del found[ask.k :]

@@ -3,6 +3,8 @@
 A column is read from the ledger when a filter first names its path, and then follows the writes.
 """
 
+import math
+import operator
 import threading
 from collections.abc import Callable
 from typing import Any, Literal
@@ -12,7 +14,7 @@ from numpy.typing import NDArray
 from pydantic_core import to_json
 
 from lshknn import metadata as meta
-from lshknn.engines.embedded.kernels.masks import among
+from lshknn.engines.embedded.kernels.masks import among, bounded
 from lshknn.engines.embedded.ledger import Ledger
 from lshknn.engines.embedded.rows import extended
 from lshknn.engines.embedded.selection import Bits, packed
@@ -84,13 +86,14 @@ class Column:
         """For each row, whether it meets the condition. Dead rows may seem to."""
         slots, values = self._slots, self._values
         if isinstance(leaf, Bound):
-            nearest, remainder = leaf.point
-            beyond, within = (np.greater, np.greater_equal) if leaf.is_lower else (np.less, np.less_equal)
-            flags = (within if within(0, remainder) else beyond)(slots, nearest)
-            if len(values):
-                others = beyond(values, nearest) | ((values == nearest) & within(self._remainders, remainder))
-                flags[self._rows[others]] = True
-            return packed(flags)
+            (nearest, remainder), rows = leaf.point, self._rows
+            beyond, within = (operator.gt, operator.ge) if leaf.is_lower else (operator.lt, operator.le)
+            if len(rows):
+                rows = rows[beyond(values, nearest) | ((values == nearest) & within(self._remainders, remainder))]
+            if not within(0, remainder):  # a slot that holds just `nearest` falls short
+                nearest = math.nextafter(nearest, math.inf if leaf.is_lower else -math.inf)
+                nearest = math.nan if nearest == leaf.point[0] else nearest
+            return np.asarray(bounded.run(slots, rows, nearest, leaf.is_lower))
         codes = [code for code in map(self._codes.get, leaf.keys) if code] if isinstance(leaf, Among) else [1]
         if len(codes) == 1 and not len(values):
             return packed(slots == codes[0])

@@ -65,8 +65,8 @@ class Index(Protocol):
     def searcher(self, items: Items, postings: Postings, batch: int, course: Course) -> Searcher:
         """For calls of about `batch` queries."""
 
-    def expected_cost(self, postings: Postings, share: float) -> float:
-        """In the nanoseconds of PRICES, of a careful search among this share of the items."""
+    def scan_cost(self, postings: Postings) -> float:
+        """In the nanoseconds of PRICES, of a careful search that must read them all."""
 
 
 def index_for(hasher: Hasher) -> Index:
@@ -118,12 +118,10 @@ class SketchIndex:
             words.append(_bfloat16(tails))
         return entries.tokens.astype(np.uint16), np.column_stack(words)
 
-    def expected_cost(self, postings: Postings, share: float) -> float:
+    def scan_cost(self, postings: Postings) -> float:
         hasher = self.hasher
         per_entry = PRICES.per_entry(hasher.width, hasher.bits, hasher.dim)
-        return min(1, 0.02 + 0.015 / share) * (
-            len(postings.sizes) * PRICES.cell + int(postings.sizes.sum()) * per_entry
-        )
+        return len(postings.sizes) * PRICES.cell + int(postings.sizes.sum()) * per_entry
 
     def searcher(self, items: Items, postings: Postings, batch: int, course: Course, probes: int = 0) -> Searcher:
         """With `probes`, it probes just so many cells."""
@@ -171,7 +169,7 @@ class TokenIndex:
     def lay_out(self, entries: Entries, rows: NDArray[Any]) -> tuple[NDArray[np.uint16], Words]:
         return self._lists(entries.tokens), np.column_stack([rows[entries.owners].astype(np.uint32), entries.tokens])
 
-    def expected_cost(self, postings: Postings, share: float) -> float:
+    def scan_cost(self, postings: Postings) -> float:
         return math.inf  # no effort is known to make it careful
 
     def searcher(self, items: Items, postings: Postings, batch: int, course: Course) -> Searcher:

@@ -1,6 +1,7 @@
 """From a condition to the rows that meet it. The bits of each part are kept for as long as its snapshot is."""
 
 import functools
+import operator
 
 import numpy as np
 
@@ -27,30 +28,31 @@ class Selector:
 
     def select(self, snapshot: Snapshot, ledger: Ledger | None, where: Condition, hurried: bool) -> Selection:
         """Without a ledger, it raises WouldBlock where it would need one."""
-        every, kept, budget = snapshot.everything.bits, snapshot.selections, PATIENCE
+        if selection := (kept := snapshot.selections).get(where):
+            return selection
+        every, budget = snapshot.everything.bits, PATIENCE
+        if len(kept) > SELECTIONS_KEPT:
+            kept.clear()
 
         def bits(condition: Condition) -> Bits:
             nonlocal budget
             if isinstance(condition, Not):
-                return every & ~bits(condition.part)
+                return ~bits(condition.part)
             if isinstance(condition, Group):
                 if not condition.parts:
                     return every if condition.needs_all else np.zeros_like(every)
                 return functools.reduce(
-                    np.bitwise_and if condition.needs_all else np.bitwise_or, map(bits, condition.parts)
+                    operator.and_ if condition.needs_all else operator.or_, map(bits, condition.parts)
                 )
-            if not (selection := kept.get(condition)):
+            if (found := snapshot.masks.get(condition)) is None:
                 if hurried and (budget := budget - snapshot.state.rows) < 0:
                     raise WouldBlock
-                found = self._evaluate(snapshot, ledger, condition)
-                selection = kept[condition] = Selection(snapshot.items, found & every)
-            return selection.bits
+                if len(snapshot.masks) > SELECTIONS_KEPT:
+                    snapshot.masks.clear()
+                found = snapshot.masks[condition] = self._evaluate(snapshot, ledger, condition)
+            return found
 
-        if not (selection := kept.get(where)):
-            if len(kept) > SELECTIONS_KEPT:
-                kept.clear()
-            selection = kept.setdefault(where, Selection(snapshot.items, bits(where)))
-        return selection
+        return kept.setdefault(where, Selection(snapshot.items, bits(where) & every))
 
     def _evaluate(self, snapshot: Snapshot, ledger: Ledger | None, leaf: Leaf) -> Bits:
         name = leaf.path, kind_of(leaf)

@@ -1,11 +1,11 @@
 """Some of a snapshot's live rows."""
 
-import functools
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lshknn.engines.embedded.kernels.masks import set_rows
+from lshknn.engines.embedded.kernels.masks import set_count, set_rows
 from lshknn.engines.embedded.kernels.rerank import Items
 
 Bits = NDArray[np.uint64]  # one a row, lowest first; those past the last row are clear
@@ -19,20 +19,16 @@ def packed(flags: NDArray[np.bool_]) -> Bits:
 
 class Selection:
     def __init__(self, items: Items, bits: Bits) -> None:
-        self._all, self.bits = items, bits
+        self.bits, self.count = bits, int(set_count.run(bits.view(np.uint32)))
+        self.items = Items(items.vectors, bits.view(np.uint8), *items[2:])  # to the kernels, all other rows are dead
+        self.idle: dict[Any, list[Any]] = {}  # as Snapshot.idle
+        self._rows: NDArray[np.int32] | None = None
 
-    @functools.cached_property
-    def items(self) -> Items:
-        """To the kernels, all other rows are dead."""
-        return self._all._replace(live=self.bits.view(np.uint8))
-
-    @functools.cached_property
-    def count(self) -> int:
-        return int(np.bitwise_count(self.bits).sum())
-
-    @functools.cached_property
+    @property
     def rows(self) -> NDArray[np.int32]:
-        return np.asarray(set_rows.run(self.bits.view(np.uint32), self.count))
+        if self._rows is None:
+            self._rows = np.asarray(set_rows.run(self.bits.view(np.uint32), self.count))
+        return self._rows
 
     def holds(self, rows: NDArray[np.integer]) -> NDArray[np.bool_]:
         return np.asarray(self.items.live[rows >> 3] >> (rows & 7) & 1, np.bool_)

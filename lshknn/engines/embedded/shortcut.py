@@ -3,11 +3,12 @@
 from lshknn import metadata as meta
 from lshknn.engines.embedded.files import DROPPED, VERSION
 from lshknn.engines.embedded.folder import Folder
-from lshknn.engines.embedded.indexes import NO_SKIPS
+from lshknn.engines.embedded.indexes import NO_SKIPS, Searcher
 from lshknn.engines.embedded.ledger import METADATA_AT_ONCE, metadata_query
 from lshknn.engines.embedded.rows import split_ids
-from lshknn.engines.embedded.snapshot import patience_for
-from lshknn.engines.protocol import Ask, Shortcut
+from lshknn.engines.embedded.snapshot import Snapshot, patience_for
+from lshknn.engines.protocol import Ask, Shortcut, WouldBlock
+from lshknn.filters.conditions import Condition
 from lshknn.values import Hits
 from lshknn.vectors import Floats
 
@@ -17,25 +18,37 @@ KINDS_KEPT = 100  # each keeps a searcher, of up to 200 kB, for each thread that
 def shortcut(folder: Folder, ask: Ask) -> Shortcut:
     signal, shape, patience = folder.signal, (folder.settings.dim,), patience_for(ask.hurried)
 
-    def search(vector: Floats) -> Hits | None:
+    def set_up(snapshot: Snapshot, where: Condition | None) -> tuple[list[Searcher], Searcher] | None:
+        """A searcher, and where to leave it afterwards. Those of a filter are kept once it has come twice."""
+        is_known = where is None or where in snapshot.selections
+        try:
+            selection = where and folder.selector.select(snapshot, None, where, ask.hurried)
+        except WouldBlock:
+            return None
+        effort, kept = snapshot.effort(ask, selection), (selection or snapshot).idle
+        if (
+            len(kept) > KINDS_KEPT
+            or (ask.candidates or ask.k) > METADATA_AT_ONCE
+            or (selection and selection.count < ask.k)
+        ):
+            return None
+        if not (snapshot.index and snapshot.index.checks_queries if effort else selection):
+            return None
+        return kept.setdefault(ask, []) if is_known else [], snapshot.searcher(1, ask, effort, selection)
+
+    def search(vector: Floats, where: Condition | None) -> Hits | None:
         snapshot = folder.snapshot
         if not snapshot or snapshot.state.version != signal[VERSION] or signal[DROPPED]:
             return None
         if vector.shape != shape or vector.strides != (4,):
             return None
         try:
-            idle = snapshot.idle[ask]
+            idle = (snapshot if where is None else snapshot.selections[where]).idle[ask]
             searcher = idle.pop()
         except LookupError:
-            if len(snapshot.idle) > KINDS_KEPT or (ask.candidates or ask.k) > METADATA_AT_ONCE:
+            if not (ready := set_up(snapshot, where)):
                 return None
-            selection = None if ask.where is None else snapshot.selections.get(ask.where)
-            if ask.where is not None and not (selection and selection.count >= ask.k):
-                return None
-            effort = snapshot.effort(ask, selection)
-            if not (snapshot.index and snapshot.index.checks_queries if effort else selection):
-                return None
-            idle, searcher = snapshot.idle.setdefault(ask, []), snapshot.searcher(1, ask, effort, selection)
+            idle, searcher = ready
         distances, rows, text = searcher(vector[None], NO_SKIPS, patience)
         idle.append(searcher)
         if not (ids := split_ids(text)):

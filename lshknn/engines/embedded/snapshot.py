@@ -15,7 +15,7 @@ from lshknn.engines.embedded.kernels.results import Results, id_text
 from lshknn.engines.embedded.ledger import State
 from lshknn.engines.embedded.postings import Postings
 from lshknn.engines.embedded.rows import Rows
-from lshknn.engines.embedded.selection import Selection, packed
+from lshknn.engines.embedded.selection import Bits, Selection, packed
 from lshknn.engines.protocol import Ask, Sample, Status, WouldBlock
 from lshknn.filters.conditions import Condition
 from lshknn.hashing.base import Effort, Hasher, Indices, chunks
@@ -43,6 +43,7 @@ class Snapshot:
     calibration: Calibration | None = None
     idle: dict[Ask, list[Searcher]] = field(default_factory=dict, init=False)  # kept for the next such search
     selections: dict[Condition, Selection] = field(default_factory=dict, init=False)  # likewise
+    masks: dict[Condition, Bits] = field(default_factory=dict, init=False)  # and those of their parts
     _efforts: dict[tuple[int, float, int | None, bool], Effort | None] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -66,6 +67,12 @@ class Snapshot:
     def everything(self) -> Selection:
         return Selection(self.items, packed(self.rows.alive()))
 
+    @functools.cached_property
+    def _scan_cost(self) -> float:
+        """Of all the postings. A careful search reads a share of them that rises as the share of matches falls."""
+        assert self.index and self.postings
+        return self.index.scan_cost(self.postings)
+
     def indexed(self, rows: Indices) -> "Snapshot":
         """With entries for these rows added to the postings."""
         if not (self.index and self.postings and len(rows)):
@@ -87,10 +94,9 @@ class Snapshot:
                 return self.status.effort(ask)
             self._efforts[key] = self.status.effort(ask)
         if (effort := self._efforts[key]) and selection:
-            assert self.index and self.postings
             exact_cost = selection.count * PRICES.per_rerank(self.vectors.shape[1]) / 2  # its rows come in order
-            if not exact_cost or exact_cost < self.index.expected_cost(
-                self.postings, selection.count / self.status.items
+            if not exact_cost or exact_cost < self._scan_cost * min(
+                1, 0.02 + 0.015 * self.status.items / selection.count
             ):
                 return None
         return effort

@@ -13,7 +13,7 @@ from lshknn.engines.embedded.files import DROPPED, map_signal, sync_folder
 from lshknn.engines.embedded.folder import Folder
 from lshknn.engines.embedded.indexes import PRICES
 from lshknn.engines.embedded.kernels.exact import distances_of
-from lshknn.engines.embedded.kernels.masks import among
+from lshknn.engines.embedded.kernels.masks import among, bounded
 from lshknn.engines.embedded.kernels.results import id_text
 from lshknn.engines.embedded.snapshot import Snapshot
 from lshknn.engines.embedded.sqlite import FORMAT, SqliteFile, unavailable
@@ -113,6 +113,7 @@ class EmbeddedEngine:
         id_text.run(snapshot.items, snapshot.nearest(vectors, Ask(1), None)[1])
         snapshot.nearest(vectors, Ask(1), None, selection=snapshot.everything)
         distances_of.run(snapshot.items, snapshot.everything.rows, vectors)
+        bounded.run(np.zeros(1), np.zeros(1, np.int32), 0.0, True)
         among.run(*[np.zeros(1, np.int32)] * 3, np.zeros(1, np.uint8))
         for family in FAMILIES.values():
             snapshot.rehashed(family.fit(vectors, "l2", 2, family.takes(), PRICES)).nearest(

@@ -4,7 +4,7 @@ import numpy as np
 
 from lshknn.engines.embedded.kernels.compiler import Kernel
 from lshknn.engines.embedded.kernels.rerank import Array
-from lshknn.engines.embedded.kernels.simd import at, i64, lowest_bit
+from lshknn.engines.embedded.kernels.simd import at, at_most, i64, load, lowest_bit, splat
 
 
 @Kernel
@@ -22,6 +22,32 @@ def among(codes: Array, more_rows: Array, more_codes: Array, wanted: Array) -> A
     for i in range(len(more_rows)):
         bits[more_rows[i] >> 3] |= wanted[more_codes[i]] << (more_rows[i] & 7)
     return words
+
+
+@Kernel
+def bounded(values: Array, more_rows: Array, bound: float, is_lower: bool) -> Array:
+    """The rows whose value is at least, or at most, the bound, which NaN never is; and the further ones."""
+    words = np.zeros((len(values) + 63) >> 6, np.uint64)
+    bits, whole, lanes = words.view(np.uint16), len(values) >> 4, splat(bound)
+    for i in range(whole):
+        bits[i] = at_most(lanes, load(values, 16 * i)) if is_lower else at_most(load(values, 16 * i), lanes)
+    for row in range(16 * whole, len(values)):
+        bits[whole] |= (values[row] >= bound if is_lower else values[row] <= bound) << (row & 15)
+    for row in more_rows:
+        bits[row >> 4] |= 1 << (row & 15)
+    return words
+
+
+@Kernel
+def set_count(words: Array) -> int:
+    """Of the bits in 32-bit words, summed in ever wider fields."""
+    count = 0
+    for i in range(len(words)):
+        word = i64(at(words, i))
+        word -= word >> 1 & 0x55555555
+        word = (word & 0x33333333) + (word >> 2 & 0x33333333)
+        count += ((word + (word >> 4)) & 0x0F0F0F0F) * 0x01010101 >> 24 & 0xFF
+    return count
 
 
 @Kernel

@@ -242,7 +242,7 @@ def smallest(e: _Emitter, values: Any) -> Any:
 @_primitive(types.int64)
 def at_most(e: _Emitter, values: Any, limit: Any) -> Any:
     """A mask with a bit for each lane that is not above the limit."""
-    return e.b.zext(e.b.bitcast(e.b.fcmp_ordered("<=", values, e.spread(limit, 1, FLOATS)), I16), I64)
+    return e.b.zext(e.b.bitcast(e.b.fcmp_ordered("<=", values, e.spread(limit, 1, e.types[0])), I16), I64)
 
 
 @_primitive(types.int64)
