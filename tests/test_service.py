@@ -231,3 +231,15 @@ def test_a_short_search_stays_on_the_event_loop_and_a_long_one_leaves_it(tmp_pat
     assert hopped()  # and so does heavy metadata
     writer.close()
     local.close()
+
+
+def test_a_key_file_is_made_once_for_its_owner_alone(tmp_path):
+    file, keys = tmp_path / "key", set()
+    for _ in range(2):
+        with running("serve", "--store", tmp_path / "store", "--api-key-file", file) as (url, printed):
+            keys.add(key := file.read_text().strip())
+            assert str(file) in printed and key not in printed
+            assert urllib3.request("GET", f"{url}/photos/photo/_count").status == 401
+            with lshknn.connect(url, api_key=key) as db:
+                assert db.names() == []
+    assert (len(keys), file.stat().st_mode & 0o777) == (1, 0o600)
