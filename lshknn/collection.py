@@ -189,6 +189,9 @@ class Collection:
     ) -> dict[str, Any]:
         """In a cluster: the body of this search, to add your own clauses to and send to `info().index` at once.
 
+        Clauses can use the fields named in `create(mapping=...)`. They only thin out the candidates, so one that few
+        items pass costs hits and recall, unless the search is `exact`. `search(where=...)` has no such cost.
+
         body = shop.es_query(vector, k=10)
         body["query"]["bool"]["filter"].append({"term": {"metadata.brand": "acme"}})
         """

@@ -14,6 +14,7 @@ FILTER_CONDITIONS = 256  # with a search's own clauses, within a cluster's 1,024
 FILTER_VALUES = 60_000
 FILTER_DEPTH = 8
 EXAMPLES = 1000  # in `like`, and in `unlike`
+DIVERSE_HITS = 500  # each is compared with all of `depth`
 BOOSTS = 16
 KEYWORDS = 100
 SEARCHES = 100  # in one search_many

@@ -69,6 +69,8 @@ def test_k1_is_the_candidates_and_k2_the_results(url):
 def test_what_is_wrong_is_named_and_makes_no_index(url):
     for path, body, status, cause in [
         ("/_aknn_index", batch([1], "new", "a/b/c"), 404, "no model at 'a/b/c'"),
+        ("/_aknn_index", batch([1], uri="zz"), 404, "no model at 'zz'"),
+        ("/_aknn_create", MODEL | {"_aknn_vector_sample": VECTORS[:3].tolist()}, 422, "384 vectors, not 3"),
         ("/_aknn_index", batch([1], "new", dim=23), 422, "item '1' has 23 dimensions"),
         ("/_aknn_index", batch([1], "a b"), 422, "_index: 'a b' is not a collection name"),
         ("/_aknn_index", batch([]) | {"_aknn_docs": [{"_id": 1, "_source": {}}]}, 422, "[0]._source._aknn_vector"),

@@ -18,7 +18,7 @@ from lshknn.errors import Conflict, InvalidInput, NotFound
 from lshknn.hashing.hyperplanes import MAX_BITS, MAX_TABLES
 from lshknn.names import Id, Name
 from lshknn.operations.base import Operation, Route
-from lshknn.operations.collections import Create, Drop, Fit, GetModel, SetModel
+from lshknn.operations.collections import Create, Describe, Drop, Fit, GetModel, SetModel
 from lshknn.operations.reads import Count, Counted
 from lshknn.operations.search import Search
 from lshknn.operations.writes import Upsert
@@ -58,7 +58,7 @@ def _since(start: float) -> int:
     return round(1000 * (time.perf_counter() - start))
 
 
-def _keeper_of(uri: str) -> str:
+def _holder_of(uri: str) -> str:
     """The name of the collection that keeps a model."""
     readable = re.sub(r"[^A-Za-z0-9_-]", ".", uri)[:70]
     return f"aknn-model.{readable}.{hashlib.sha256(uri.encode()).hexdigest()[:12]}"
@@ -83,17 +83,19 @@ class AknnCreate(Operation[Took]):
     sample: Matrix = Field(alias="_aknn_vector_sample", description="2 × tables × bits vectors.")
 
     def run(self, engine: Engine, name: str) -> Took:
-        start, source, keeper = time.perf_counter(), self.source, _keeper_of(f"{self.index}/{self.type}/{self.id}")
-        if len(vectors.check(self.sample, source.dim, "l2", "_aknn_vector_sample[{}]".format)) < 2:
-            raise InvalidInput(f"_aknn_vector_sample: expected {2 * source.tables * source.bits} vectors")
+        start, source, holder = time.perf_counter(), self.source, _holder_of(f"{self.index}/{self.type}/{self.id}")
+        needed = 2 * source.tables * source.bits
+        if (given := len(vectors.check(self.sample, source.dim, "l2", "_aknn_vector_sample[{}]".format))) < needed:
+            raise InvalidInput(f"_aknn_vector_sample: expected 2 × tables × bits = {needed} vectors, not {given}")
         about = {"ids": "model", "vectors": self.sample[0], "metadata": source.model_dump(by_alias=True)}
         description = Upsert.parse(about)
         with contextlib.suppress(NotFound):
-            Drop().run(engine, keeper)
-        Create.parse({"dim": source.dim, "metric": "l2", "exist_ok": True}).run(engine, keeper)
-        description.run(engine, keeper)
+            if Describe().perform(engine, holder).dim != source.dim:
+                Drop().run(engine, holder)
+        Create.parse({"dim": source.dim, "metric": "l2", "exist_ok": True}).run(engine, holder)
+        description.run(engine, holder)
         fit = {"sample": self.sample, "family": "hyperplanes", "tables": source.tables, "bits": source.bits}
-        Fit.parse(fit).run(engine, keeper)
+        Fit.parse(fit).run(engine, holder)
         return {"took": _since(start)}
 
 
@@ -123,7 +125,11 @@ class AknnIndex(Operation[Indexed]):
         ids, sources = [document.id for document in documents], [document.source for document in documents]
         columns = {"vectors": [s.aknn_vector for s in sources], "metadata": [s.model_extra for s in sources]}
         upsert = Upsert.parse({"ids": ids, **columns})
-        engine.was_stale(self.index)
+        try:
+            engine.open(_holder_of(self.uri))
+        except NotFound:
+            raise NotFound(f"there is no model at {self.uri!r:.200}: make it with /_aknn_create") from None
+        engine.revalidate(self.index)
         try:
             has_model = engine.open(self.index).view().status.hasher is not None
         except NotFound:
@@ -135,10 +141,7 @@ class AknnIndex(Operation[Indexed]):
         return {"took": _since(start), "size": len(documents)}
 
     def _make_collection(self, engine: Engine, upsert: Upsert) -> None:
-        try:
-            model = GetModel().perform(engine, _keeper_of(self.uri))
-        except NotFound:
-            raise NotFound(f"there is no model at {self.uri!r:.200}: make it with /_aknn_create") from None
+        model = GetModel().perform(engine, _holder_of(self.uri))
         vectors.check(upsert.vectors, model.hasher.dim, "l2", lambda i: f"the vector of item {upsert.ids[i]!r}")
         # It may exist already, with settings of the user's own, or be getting this model from another request.
         with contextlib.suppress(Conflict):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from lshknn.errors import NotFound
 from lshknn.filters.conditions import Condition
 from lshknn.hashing.base import Effort, Hasher, Prices, Step
 from lshknn.hashing.calibration import Calibration
@@ -16,6 +17,10 @@ from lshknn.vectors import Floats
 
 class WouldBlock(Exception):
     """A hurried call would have to wait or work for long. Nothing was changed: call again without hurry."""
+
+
+def no_collection(name: str) -> NotFound:
+    return NotFound(f"there is no collection named {name!r}")
 
 
 class Ask(NamedTuple):
@@ -38,7 +43,7 @@ class Ask(NamedTuple):
         return self.unusual or self.where is not None
 
     @property
-    def depth(self) -> int:
+    def steering_k(self) -> int:
         """How many hits the search steers by. Too few would say too little of where to stop."""
         return max(self.k, 10) if self.needs_care and not self.candidates else self.k
 
@@ -68,7 +73,7 @@ class Status(NamedTuple):
         """What meets the target, or None if only exact search is known to."""
         if not (self.hasher and self.calibration and self.calibration.holds(self.items, self.written)):
             return None
-        effort = self.calibration.effort(ask.depth, ask.recall, ask.candidates)
+        effort = self.calibration.effort(ask.steering_k, ask.recall, ask.candidates)
         return self.hasher.careful(effort, ask.recall) if effort and ask.needs_care else effort
 
 
@@ -150,8 +155,8 @@ class Table(Protocol):
     def within(self, query: Floats, radius: float, where: Condition | None) -> list[tuple[float, str]]:
         """The distance and id of every item in range, in any order."""
 
-    def matching(self, query: Floats, words: Sequence[str], ask: Ask) -> Found:
-        """The k items that best match any of the words, by BM25, in that order."""
+    def matching(self, query: Floats, words: Sequence[str], radius: float, ask: Ask) -> Found:
+        """The k items in range that best match any of the words, in order of BM25, then distance, then id."""
 
     def shortcut(self, ask: Ask) -> Shortcut:
         """For an ask with no `vectors`. If that has a filter, the shortcut takes any; if not, it takes None."""
@@ -170,8 +175,8 @@ class Engine(Protocol):
 
     def open(self, name: str, hurried: bool = False) -> Table: ...
 
-    def was_stale(self, name: str) -> bool:
-        """Whether `open` has been giving a table that the name no longer stands for. It will not do so again."""
+    def revalidate(self, name: str) -> float:
+        """Let go of a table that the name no longer stands for. Return the `time.monotonic` of the last such case."""
 
     def names(self) -> list[str]: ...
 

@@ -129,7 +129,7 @@ class _Parser:
             return found if operand else negated(found)
         if name == "$not":
             return negated(self._field(path, operand, depth + 1))
-        if name.startswith("$"):
+        if name.startswith("$") or f"${name}" in _OPERATORS.split():
             raise InvalidInput(f"{name!r:.60} is not one of the operators {_OPERATORS}")
         raise InvalidInput(f"a field within it is named by a dotted path, as in {f'{path}.{name}'!r:.120}")
 

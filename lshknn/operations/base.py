@@ -1,6 +1,7 @@
 """An operation is one call of the public interface: its checked arguments, its HTTP route, and what it does."""
 
 import functools
+import time
 from collections.abc import Mapping
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
@@ -43,10 +44,11 @@ class Operation(BaseModel, Generic[Reply]):
 
     def perform(self, engine: Engine, name: str) -> Reply:
         """Run it, and once more if it failed on a collection that the name no longer stands for."""
+        start = time.monotonic()
         try:
             return self.run(engine, name)
         except (InvalidInput, NotFound):
-            if not engine.was_stale(name):
+            if engine.revalidate(name) < start:
                 raise
         return self.run(engine, name)
 

@@ -60,7 +60,7 @@ class Create(Operation[Info], Settings):
         if not engine.create(name, settings):
             if not self.exist_ok:
                 raise Conflict(f"a collection named {name!r} already exists")
-            engine.was_stale(name)
+            engine.revalidate(name)
             found = engine.open(name).settings
             if other := [f"{key}={value!r}" for key, value in found if value != getattr(settings, key)]:
                 raise Conflict(f"{name!r} already exists, with {', '.join(other)}")

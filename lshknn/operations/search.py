@@ -53,7 +53,7 @@ def check_radius(radius: float | None, settings: Settings) -> None:
 Fields = Annotated[
     list[FieldPath],
     Field(max_length=limits.FILTER_CONDITIONS),
-    BeforeValidator(lambda v: [v] if isinstance(v, str) else v),
+    BeforeValidator(lambda v: [v] if isinstance(v, str) else v, list[FieldPath] | FieldPath),
 ]
 
 

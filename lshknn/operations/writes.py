@@ -10,11 +10,12 @@ from lshknn import vectors
 from lshknn.engines.protocol import Engine
 from lshknn.errors import InvalidInput
 from lshknn.filters.syntax import Where, condition_of
+from lshknn.mapping import check_values
 from lshknn.metadata import Metadata
 from lshknn.names import ID_SCHEMA, Ids, as_id, is_bare
 from lshknn.operations.base import Operation, Route
 from lshknn.tuning.keeper import keep_calibrated
-from lshknn.values import Written
+from lshknn.values import Settings, Written
 from lshknn.vectors import MATRIX_JSON, VECTOR_SCHEMA, Floats
 
 _OBJECT = {"type": "object"}
@@ -117,6 +118,12 @@ def _is_one_value(value: Any) -> bool:
     return isinstance(value, str | Mapping) or getattr(value, "ndim", None) == 1
 
 
+def _check_mapped(settings: Settings, ids: list[str], objects: list[Metadata] | None) -> None:
+    if settings.mapping and objects:
+        for id, entry in zip(ids, objects, strict=True):
+            check_values(entry, settings.mapping, id)
+
+
 class Upsert(ColumnWrite):
     """Add items, or replace those with the same id. Of an id given twice, the last wins."""
 
@@ -134,6 +141,7 @@ class Upsert(ColumnWrite):
         table, ids, metadata = engine.open(name), self.ids, self.metadata
         settings = table.settings
         matrix = vectors.check(self.vectors, settings.dim, settings.metric, lambda i: f"the vector of item {ids[i]!r}")
+        _check_mapped(settings, ids, metadata)
         if len(set(ids)) < len(ids):
             last = list({id: i for i, id in enumerate(ids)}.values())
             ids, matrix, metadata = [ids[i] for i in last], matrix[last], metadata and [metadata[i] for i in last]
@@ -153,6 +161,7 @@ class Update(ColumnWrite):
 
     def run(self, engine: Engine, name: str) -> Written:
         table = engine.open(name)
+        _check_mapped(table.settings, self.ids, self.patches)
         missing = list(dict.fromkeys(table.update(self.ids, self.patches, self.wait))) if self.ids else []
         return Written(len(set(self.ids)) - len(missing), missing)
 

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from datetime import timedelta
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -23,7 +24,7 @@ Doubles = NDArray[np.float64]
 
 def _seconds(value: Any) -> Any:
     if not isinstance(value, str):
-        return value
+        return value.total_seconds() if isinstance(value, timedelta) else value
     if not (span := re.fullmatch(SPAN, value, re.ASCII)):
         raise InvalidInput(f'expected seconds, or a number and one of s, m, h, d and w, as in "7d", not {value!r:.40}')
     return float(span[1]) * SECONDS[span[2]]
@@ -87,7 +88,7 @@ def _values(table: Table, hits: list[Hit], boost: Boost) -> Doubles:
     numbers = [[k[0] for k in map(key, values) if not isinstance(k, str)] for values in found]
     dates = [[float(time) for time in map(instant, values) if time is not None] for values in found]
     wanted, other = (numbers, dates) if boost.half_life is None else (dates, numbers)
-    if any(other) and not any(wanted):
+    if other and all(other) and not any(wanted):  # a mistake in the request, not a few dirty values
         holds = "dates, so it needs a half_life" if boost.half_life is None else "numbers, and half_life is for dates"
         raise InvalidInput(f"boost: {boost.field!r} holds {holds}")
     return np.array([max(values, default=None) for values in wanted], np.float64)

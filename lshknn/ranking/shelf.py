@@ -41,7 +41,9 @@ class Shape(BaseModel):
     )
     group_by: FieldPath | None = Field(None, description="At most one hit for each value of this field.")
     diversity: float | None = Field(None, ge=0, le=1, description="How much unlike each other the hits should be.")
-    boost: Annotated[list[Boost], Field(max_length=limits.BOOSTS), BeforeValidator(_as_list)] | None = None
+    boost: (
+        Annotated[list[Boost], Field(max_length=limits.BOOSTS), BeforeValidator(_as_list, list[Boost] | Boost)] | None
+    ) = None
     keywords: Annotated[str, Field(max_length=10_000), AfterValidator(_few_words)] | None = Field(
         None, description="Words to look for in the metadata's strings. Items that have them rank higher."
     )
@@ -64,6 +66,8 @@ class Shape(BaseModel):
             raise InvalidInput(f"depth ({self.depth}) must be at least k ({k})")
         if candidates and candidates < self.pool_size(k):
             raise InvalidInput(f"candidates ({candidates}) must be at least depth ({self.pool_size(k)})")
+        if self.diversity and min((self.offset or 0) + k, self.pool_size(k)) > limits.DIVERSE_HITS:
+            raise InvalidInput(f"with diversity, offset + k may be at most {limits.DIVERSE_HITS}")
         if self.group_by in TIMES:
             raise InvalidInput(f"group_by takes a field of the metadata, not {self.group_by}")
 
@@ -94,7 +98,9 @@ def shelf(table: Table, query: Floats, ask: Ask, shape: Shape, left_out: list[It
         hits = _enough_groups(nearest, ask.where, path, closed, k if shape.offset is None else size, size)
     if shape.keywords:
         terms = list(dict.fromkeys(words(shape.keywords)))
-        hits = fused(hits, fetch(size, ask.where, lambda ask: table.matching(query, terms, ask)) if terms else [])
+        hits = fused(
+            hits, fetch(size, ask.where, lambda ask: table.matching(query, terms, radius, ask)) if terms else []
+        )
     if shape.boost:
         hits = boosted(table, hits, shape.boost)
     if path is not None:

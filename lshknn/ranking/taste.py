@@ -1,5 +1,6 @@
 """One query vector from items that are liked and items that are not."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, NamedTuple, Self
 
@@ -35,11 +36,16 @@ def _as_example(value: Any, validate: Any) -> Any:
 
 
 def _as_list(value: Any) -> Any:
-    return [value] if is_bare(value) else value if isinstance(value, list) else list(value)
+    entries = [value] if is_bare(value) else list(itertools.islice(value, limits.EXAMPLES + 1))
+    if entries and isinstance(entries[0], float | np.floating):
+        raise InvalidInput("expected a list of ids or vectors, not of numbers: put a lone vector in a list")
+    return entries
 
 
 _Entry = Annotated[Example, WrapValidator(_as_example, Example | Id | Vector)]
-Examples = Annotated[list[_Entry], Field(max_length=limits.EXAMPLES), BeforeValidator(_as_list)]
+Examples = Annotated[
+    list[_Entry], Field(max_length=limits.EXAMPLES), BeforeValidator(_as_list, list[_Entry] | Example | Id)
+]
 
 
 class Taste(NamedTuple):
@@ -54,7 +60,7 @@ def taste(engine: Engine, name: str, like: Sequence[Example], unlike: Sequence[E
     wanted = dict.fromkeys((entry.collection or name, entry.id) for entry in (*like, *unlike) if entry.id is not None)
     for collection in dict.fromkeys(collection for collection, _ in wanted):
         if collection != name:
-            engine.was_stale(collection)
+            engine.revalidate(collection)
         items = engine.open(collection).get([id for holder, id in wanted if holder == collection])
         stored |= {(collection, item.id): item for item in items}
 

@@ -10,7 +10,7 @@ from lshknn.errors import Error, NotFound
 from lshknn.tuning import watch
 
 SMALL = 1 << 20  # floats; measuring so few takes a second or two
-LULL, PATIENCE = 1.0, 60.0  # seconds without a write, and the longest that such a lull is waited for
+LULL, LONGEST_WAIT = 1.0, 60.0  # seconds without a write, and the longest that such a lull is waited for
 REST = 4  # times as long as the last job took passes before the next, so that tending is a small share of the load
 
 log = logging.getLogger("lshknn")
@@ -70,7 +70,7 @@ class _Keeper:
             at_once = False
 
     def _wait_for_lull(self) -> None:
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + LONGEST_WAIT
         while threading.main_thread().is_alive() and not self._hurry.wait(0.1):
             if time.monotonic() > max(self._rested_at, min(self._last_write + LULL, deadline)):
                 return

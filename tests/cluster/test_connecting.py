@@ -15,7 +15,7 @@ from tests.cluster.proxy import proxying
 from tests.nodes import free_port
 from tests.support import running
 
-SECRET = "s3cr@t/+?#=:,"
+SECRET = "s3cret/+?#=:,"
 BASIC = "Basic " + base64.b64encode(f"shop:{SECRET}".encode()).decode()
 
 
@@ -70,6 +70,9 @@ def test_credentials_reach_the_cluster_but_no_log_or_error(proxy, prefix, caplog
         ("elasticsearch+http://host:1?ca=x", r"with \+https"),
         ("elasticsearch+https://host:1?ca=/nowhere", "PEM certificates"),
         ("elasticsearch://shop:s3cret@host:1", r"starts with elasticsearch\+http"),
+        ("elasticsearch+https://shop:s3cret@x/y@host:1", "any other @ as %40"),
+        ("elasticsearch+https://host:1?ca=/home/s3cret@elsewhere/ca.pem", "any other @ as %40"),
+        ("elasticsearch+https://shop:s3cret@host:1?ca=/home/a@elsewhere/ca.pem", "PEM certificates"),
         (7, "not int"),
     ],
 )
@@ -132,15 +135,15 @@ def test_replicas_of_the_service_share_a_cluster_and_hide_its_password(proxy, pr
         lshknn.connect(two) as second,
     ):
         assert "s3cr" not in printed
-        first.create("shop", 2, mapping={"price": "float"}).upsert("a", [1, 2])
+        first.create("shop", 2, mapping={"seller": "ip"}).upsert("a", [1, 2])
         assert second["shop"].search([1, 2]).ids == ["a"]
         first.drop("shop")
-        first.create("shop", 24, mapping={"price": "float"}).upsert(range(1200), vectors)
+        first.create("shop", 24, mapping={"seller": "ip"}).upsert(range(1200), vectors)
         second["shop"].fit()
         assert first["shop"].search(vectors[5], 1).ids == ["5"]
         assert first["shop"].es_query(vectors[5]).keys() == second["shop"].es_query(vectors[5]).keys()
-        with pytest.raises(lshknn.PartialWrite, match="price") as error:
-            first["shop"].update([1, 2], [{"price": 1}, {"price": "ask"}])
+        with pytest.raises(lshknn.PartialWrite, match="seller") as error:
+            first["shop"].update([1, 2], [{"seller": "::1"}, {"seller": "ask"}])
         assert error.value.ids == ["2"]
 
 

@@ -72,7 +72,7 @@ def test_tries_are_bounded(proxy, db):
     proxy.intercept = lambda _: (429, BUSY)
     with pytest.raises(lshknn.Unavailable, match=r"listing collections failed.*queue is full"):
         db.names()
-    assert len(proxy.requests) == len(PAUSES)
+    assert len(proxy.requests) == 1 + len(PAUSES)
 
 
 def test_a_write_that_times_out_is_named_and_not_sent_again(proxy, prefix, other):
@@ -85,6 +85,29 @@ def test_a_write_that_times_out_is_named_and_not_sent_again(proxy, prefix, other
         db["shop"].upsert(["a", "b"], [[1, 2], [3, 4]])
     assert error.value.ids == ["a", "b"]
     assert sum("_bulk" in request.path for request in proxy.requests) == 1
+
+
+def test_a_write_that_times_out_at_a_gateway_is_not_sent_again(proxy, db):
+    shop = db.create("shop", 2)
+    proxy.tamper("_bulk", lambda _: (504, b"Gateway Timeout"), times=1)
+    with pytest.raises(lshknn.PartialWrite, match="504"):
+        shop.upsert("a", [1, 2])
+
+
+def test_what_is_no_cluster_is_named_as_such(proxy, db, shop):
+    proxy.intercept = lambda _: (200, {"hello": "world"})
+    for use in (db.names, shop.info, shop.count, lambda: shop.get(1), lambda: shop.delete(1)):
+        with pytest.raises(lshknn.Unavailable, match="not a cluster's"):
+            use()
+
+
+def test_a_delete_by_filter_that_breaks_off_says_to_repeat_it(proxy, db):
+    shop = db.create("shop", 1000)
+    shop.upsert(range(1100), clustered(1100, 1000), [{"old": True}] * 1100)
+    proxy.tamper("/_search/scroll", lambda _: None, times=1)
+    with pytest.raises(lshknn.Unavailable, match="after 1,048 items, and must be repeated"):
+        shop.delete(where={"old": True})
+    assert shop.delete(where={"old": True}).count == 52
 
 
 def rejecting(proxy, ids):

@@ -64,6 +64,27 @@ def test_a_bad_mapping_is_refused_by_name(db, mapping, cause):
     assert db.names() == []
 
 
+@pytest.mark.parametrize(
+    ("kind", "good", "bad"),
+    [
+        ("float", [1, "2.5", "", None, [[3]]], ["n/a", "nan", True, 1e39, {"a": 1}]),
+        ("byte", [-128, 127, 1.5], [128, 10**400]),
+        ("boolean", [True, "false"], [1, "yes"]),
+        ("date", ["2025-01-31", "2025-01-31T10:00:00.5+01:00", 1700000000000], ["2025-01-01 10:00:00", "31/01/2025"]),
+        ("keyword", ["a", 1, True], [[{"a": 1}]]),
+    ],
+)
+def test_a_value_that_does_not_suit_its_mapping_refuses_the_batch_whole(db, kind, good, bad):
+    shop = db.create("shop", 1, mapping={"a": kind})
+    shop.upsert(range(len(good)), [[1]] * len(good), [{"a": value} for value in good])
+    for value in bad:
+        with pytest.raises(lshknn.InvalidInput, match=f"item 'y': 'a' is mapped as {kind}"):
+            shop.upsert(["x", "y"], [[1], [1]], [{}, {"a": value}])
+        with pytest.raises(lshknn.InvalidInput, match="is mapped as"):
+            shop.update(0, {"a": value})
+    assert [item.metadata["a"] for item in shop.scan()] == good
+
+
 def test_a_folder_takes_the_same_settings_but_has_no_es_query(tmp_path):
     with lshknn.connect(tmp_path) as db:
         shop = db.create("shop", 2, shards=3, mapping={"a": "long"})

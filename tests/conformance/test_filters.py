@@ -154,6 +154,7 @@ def test_a_delete_with_no_condition_is_refused(create, where):
         ({"price": {"$lt": "50"}}, r"'price': \$lt takes a number or a date"),
         ({"price": {"$lt": True}}, r"\$lt takes a number or a date"),
         ({"price": {"$lt": float("nan")}}, "cannot hold nan"),
+        ({"price": {"gte": 5}}, "'gte' is not one of the operators"),
         ({"price": {}}, "expected an object with some of the operators"),
         ({"added": {"$gt": "now-2y"}}, "not 'now-2y'"),
         ({"added": datetime(2020, 1, 1)}, r"\$gte and \$lte"),
@@ -170,7 +171,7 @@ def test_a_delete_with_no_condition_is_refused(create, where):
         ({"a": {"$in": range(10**9)}}, "at most 60,000 values"),
         (functools.reduce(lambda inner, _: {"$not": inner}, range(5000), {}), "at most 8 deep"),
     ],
-    ids=range(20),
+    ids=range(21),
 )
 def test_a_bad_filter_is_refused_by_name(create, where, cause):
     shop = create([[1, 1]])

@@ -133,6 +133,7 @@ def test_a_boost_adds_a_fields_weight_to_nearness(line):
     assert numbers(shop.search([4, 0], boost=[{"field": "sold", "weight": -3}])) == [0, 2, 4, 3, 1]
     assert numbers(shop.search([0, 0], 2, depth=2, boost=[{"field": "sold", "weight": 9}])) == [0, 1]
     assert shop.search([0, 0])[0].score is None
+    assert numbers(line({"sold": "2024-01-01"}, {}).search([0, 0], boost=[{"field": "sold", "weight": 1}])) == [0, 1]
 
 
 def test_a_boost_by_recency_halves_with_each_half_life(line):
@@ -152,6 +153,14 @@ def test_keywords_are_fused_by_reciprocal_rank(line):
     assert [hit.score for hit in hits] == pytest.approx([2 / 62, 1 / 61, 1 / 61, 1 / 63])
     assert numbers(shop.search(id=303, k=3, keywords="wool", radius=2)) == [302, 301]
     assert numbers(shop.search([0, 0], 2, keywords="?")) == [0, 1]
+
+
+def test_of_equal_keyword_matches_the_nearer_win_and_a_radius_comes_before_the_cut(line):
+    shop = line(
+        *({"title": "red shoe" if i < 1500 else "a long red shoe" if i == 1595 else "hat"} for i in range(1600))
+    )
+    assert numbers(shop.search([1400.2, 0], 4, keywords="shoe")) == [1400, 1401, 1399, 1402]
+    assert numbers(shop.search([1599, 0], 2, keywords="shoe", radius=10)) == [1595, 1599]
 
 
 def test_keywords_match_words_in_any_string_as_it_is_now(line):
@@ -216,6 +225,8 @@ def test_explain_shows_the_work(create, family):
         ({"like": [{"id": 0, "weight": -1}]}, r"like\[0\].weight"),
         ({"like": [[1, 2, 3]]}, r"like\[0\] has 3 dimensions"),
         ({"like": [{"id": 0, "collection": "../x"}]}, "not a collection name"),
+        ({"like": [0.5, 0.5]}, "put a lone vector in a list"),
+        ({"diversity": 0.5, "k": 501}, "at most 500"),
         ({"depth": 50}, "depth has no meaning without"),
         ({"offset": 0, "depth": 5}, r"depth \(5\) must be at least k"),
         ({"offset": -1}, "offset: "),

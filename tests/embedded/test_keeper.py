@@ -26,7 +26,7 @@ def store(tmp_path):
 
 @pytest.mark.parametrize("lull", [0.1, 1000])
 def test_it_waits_for_a_lull_or_for_close(store, monkeypatch, lull):
-    for name, value in {"SMALL": 0, "LULL": lull, "PATIENCE": 1000}.items():
+    for name, value in {"SMALL": 0, "LULL": lull, "LONGEST_WAIT": 1000}.items():
         monkeypatch.setattr(keeper, name, value)
     with lshknn.connect(store, read_only=True) as reader:
         with lshknn.connect(store) as db:

@@ -12,8 +12,8 @@ from elastic_transport.client_utils import basic_auth_to_header, url_to_node_con
 from lshknn.errors import InvalidInput
 
 CONNECTIONS = 64  # kept open to each node
-# The credentials run to the last "@", so a password or key needs no escaping but for "%".
-_URL = re.compile(r"\w+\+(https?)://(?:(.*)@)?([^/?#@]+)(/[^?#]*)?(?:\?(.*))?", re.IGNORECASE | re.DOTALL)
+# The credentials run to the first "@", so that an API key's "/" needs no escaping.
+_URL = re.compile(r"\w+\+(https?)://(?:([^@]*)@)?([^/?#@]+)(/[^?#@]*)?(?:\?(.*))?", re.IGNORECASE | re.DOTALL)
 
 
 class Address(NamedTuple):
@@ -23,8 +23,10 @@ class Address(NamedTuple):
 
 def parse(url: str, api_key: str | None, ca: str | None, prefix: str | None) -> Address:
     """What is given beside the URL overrides what is in it."""
-    if not (match := _URL.fullmatch(url.strip())):
-        raise InvalidInput("a cluster's URL is elasticsearch+https://[user:password@]host:port[,host:port...]")
+    if not (match := _URL.fullmatch(url.strip())) or re.search("[?&](ca|prefix)=", match[2] or ""):
+        raise InvalidInput(
+            "a cluster's URL is elasticsearch+https://[user:password@]host:port[,host:port...], with any other @ as %40"
+        )
     scheme, credentials, hosts, path, query = match.groups("")
     options = dict(parse_qsl(query, keep_blank_values=True))
     if not options.keys() <= {"ca", "prefix"}:

@@ -1,5 +1,6 @@
 """The bodies of searches. Each takes `conditions`, the clauses that every hit must match."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -61,13 +62,15 @@ def within(query: Floats, metric: Metric, radius: float, conditions: list[Json])
     return {"script_score": {"query": {"bool": {"filter": conditions}}, "script": script, "min_score": 0.5}}
 
 
-def matching(query: Floats, metric: Metric, words: Sequence[str], k: int, conditions: list[Json]) -> Json:
-    return {
-        "size": k,
-        "query": {"bool": {"must": {"match": {"words": " ".join(words)}}, "filter": conditions}},
-        "sort": ["_score", "id"],
-        "script_fields": distance_field(query, metric),
-    }
+def matching(
+    query: Floats, metric: Metric, words: Sequence[str], radius: float, k: int, conditions: list[Json]
+) -> Json:
+    match = {"match": {"words": " ".join(words)}}
+    if radius < math.inf:
+        conditions = [within(query, metric, radius, [match, *conditions])]
+    body = exact(query, metric, k, conditions)
+    body["query"]["bool"]["must"] = [match]
+    return body | {"sort": ["_score", *body["sort"]], "script_fields": distance_field(query, metric)}
 
 
 def _generation(finder: Finder) -> Json:

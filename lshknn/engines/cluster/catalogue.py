@@ -94,7 +94,7 @@ class Catalogue:
             self._client.call("removing a model", "DELETE", self._path(f"model:{index}:{generation}"), accept=[404])
 
     def _get(self, doing: str, id: str) -> Any:
-        reply = self._client.call(doing, "GET", self._path(id), accept=[404])
+        reply = self._client.call(doing, "GET", self._path(id), accept=[404], has="_source")
         return reply.body if reply.status == 200 else None
 
     def _put(self, entry: Entry, condition: str) -> bool:

@@ -14,7 +14,7 @@ from lshknn.errors import Error, InvalidInput, NotFound, Unauthorized, Unavailab
 Json = dict[str, Any]
 Part = TypeVar("Part")
 
-PAUSES = (0, 0, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2)  # at most, before each try; in all, longer than a failover takes
+PAUSES = (0, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2)  # at most, before each retry; in all, longer than a failover takes
 
 
 class Passing(Unavailable):
@@ -27,7 +27,7 @@ class TooLarge(InvalidInput):
 
 class Client:
     def __init__(self, transport: Transport, timeout: float) -> None:
-        self._transport, self._timeout = transport, timeout
+        self._transport, self.timeout = transport, timeout
         self.is_closed = False
 
     def close(self) -> None:
@@ -35,27 +35,34 @@ class Client:
         self._transport.close()
 
     def tries(self) -> Iterator[float]:
-        """Pause before each try, and yield the seconds that are left for it."""
-        deadline = time.monotonic() + self._timeout
+        """Pause before each try, and yield the seconds that are left for it. There is at least one."""
+        deadline = time.monotonic() + self.timeout
+        yield self.timeout
         for longest in PAUSES:
-            pause = longest and longest * random.uniform(0.6, 1)
+            pause = longest * random.uniform(0.6, 1)
             if (left := deadline - time.monotonic() - pause) <= 0:
                 return
-            if pause:
-                time.sleep(pause)
+            time.sleep(pause)
             yield left
 
     def once(
-        self, doing: str, method: str, target: str, body: Any, timeout: float, accept: Container[int] = ()
+        self,
+        doing: str,
+        method: str,
+        target: str,
+        body: Any,
+        timeout: float,
+        accept: Container[int] = (),
+        has: str = "",
     ) -> Reply:
-        """`body` is an object, or a list of lines. Statuses in `accept` are the caller's to judge."""
+        """`body` is an object, or a list of lines. Statuses in `accept` are the caller's; a success `has` that key."""
         kind = LINES if isinstance(body, list) else JSON
         content = b"\n".join([*body, b""]) if kind == LINES else None if body is None else to_json(body)
         try:
-            reply = self._transport.send(method, target, content, kind, timeout)
+            status, found = reply = self._transport.send(method, target, content, kind, timeout)
         except elastic_transport.ConnectionTimeout:
             # Never sent again: the first copy could still arrive, and undo a later write.
-            raise Unavailable(f"{doing} failed: the cluster gave no answer in {self._timeout:g} seconds") from None
+            raise Unavailable(f"{doing} failed: the cluster gave no answer in {self.timeout:g} seconds") from None
         except elastic_transport.TlsError as error:
             hint = " If the cluster has its own CA, pass its certificate as `ca`." * ("VERIFY" in str(error.message))
             raise Unavailable(f"{doing} failed: no TLS connection to the cluster: {error.message}.{hint}") from None
@@ -63,16 +70,17 @@ class Client:
             raise Passing(f"{doing} failed: the cluster cannot be reached: {error.message}") from None
         except elastic_transport.TransportError:
             raise Passing(f"{doing} failed: the answer was not a cluster's") from None
-        if isinstance(reply.body, dict) and (reply.status < 300 or reply.status in accept):
+        if isinstance(found, dict) and (status in accept or (status < 300 and (not has or has in found))):
             return reply
-        raise failure(doing, reply.status, reply.body)
+        raise failure(doing, status, found)
 
-    def call(self, doing: str, method: str, target: str, body: Any = None, accept: Container[int] = ()) -> Reply:
+    def call(
+        self, doing: str, method: str, target: str, body: Any = None, accept: Container[int] = (), has: str = ""
+    ) -> Reply:
         """For requests that are safe to repeat. A reply for which some shard failed is a failure."""
-        error = Passing(f"{doing} failed: the time-out is too short")
         for timeout in self.tries():
             try:
-                reply = self.once(doing, method, target, body, timeout, accept)
+                reply = self.once(doing, method, target, body, timeout, accept, has)
                 if method != "POST" or not (problem := shortfall(doing, reply.body)):
                     return reply
                 raise problem
@@ -81,24 +89,19 @@ class Client:
         raise Unavailable(str(error))
 
     def each(
-        self,
-        doing: str,
-        parts: Sequence[Part],
-        target: str,
-        body_of: Callable[[list[Part]], Any],
-        results_key: str,
+        self, doing: str, parts: Sequence[Part], target: str, body_of: Callable[[list[Part]], Any], key: str
     ) -> list[Json]:
         """The result of each part of one request for many, which is a success even where parts have failed."""
         results: dict[int, Json] = {}
-        error: Error = Passing(f"{doing} failed: the time-out is too short")
+        error: Error
         for timeout in self.tries():
             waiting = [i for i in range(len(parts)) if i not in results]
             try:
-                reply = self.once(doing, "POST", target, body_of([parts[i] for i in waiting]), timeout)
+                reply = self.once(doing, "POST", target, body_of([parts[i] for i in waiting]), timeout, has=key)
             except Passing as passing:
                 error = passing
                 continue
-            for i, result in zip(waiting, reply.body[results_key], strict=True):
+            for i, result in zip(waiting, reply.body[key], strict=True):
                 failed = "error" in result and failure(doing, result.get("status"), result)
                 if not (problem := failed or shortfall(doing, result)):
                     results[i] = result
@@ -119,7 +122,7 @@ class Client:
         options = {"allow_partial_search_results": "false", **({"preference": index} if same_copies else {})}
         if len(bodies) == 1:
             target = f"/{index}/_search?" + "&".join(map("=".join, options.items()))
-            return [self.call(doing, "POST", target, bodies[0]).body["hits"]]
+            return [self.call(doing, "POST", target, bodies[0], has="hits").body["hits"]]
         header = to_json(options | {"allow_partial_search_results": False})
 
         def lines(bodies: list[Json]) -> list[bytes]:
@@ -140,7 +143,7 @@ def failure(doing: str, status: int | None, body: Any) -> Error:
         return TooLarge(f"{doing} failed: the request is larger than the cluster's http.max_content_length")
     if cause.startswith("index_not_found"):
         return NotFound(f"{doing} failed: the collection has been dropped ({cause})")
-    if status is None or status == 429 or status >= 500:
+    if status is None or status == 429 or (status >= 500 and status != 504):  # a gateway's time-out is as ours
         return Passing(f"{doing} failed: {cause}")
     return Unavailable(f"{doing} failed: {cause}")
 

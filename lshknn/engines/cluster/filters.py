@@ -15,7 +15,7 @@ from lshknn.filters.conditions import Among, Bound, Condition, Exists, Group, No
 from lshknn.filters.pairs import TIMES, Point, enclosing, instant, key, pairs, point
 from lshknn.metadata import Metadata
 
-LONGEST_TERM = 400  # characters; longer ones are hashed
+LONGEST_TERM = 100  # characters; longer ones are hashed
 EXISTS = "e"  # no key of a value
 _DOUBLE, _POINT, _SIGN = struct.Struct(">d"), struct.Struct(">6sQH"), 1 << 63
 
@@ -32,7 +32,8 @@ def fields(metadata: Metadata) -> Json:
         terms.append(_term(path, found))
         if (time := instant(value)) is not None:
             points.append(_address(path, "date", point(time)))
-    return {"terms": terms + [_term(path, EXISTS) for path in sorted(paths)], "points": points}
+    terms += [_term(path, EXISTS) for path in sorted(paths)]
+    return {"terms": list(dict.fromkeys(terms)), "points": list(dict.fromkeys(points))}
 
 
 def clauses(condition: Condition | None) -> list[Json]:

@@ -37,7 +37,9 @@ def pages(state: State, query: Json, fields: list[str], **options: Any) -> Itera
     size = max(100, min(5000, PAGE_FLOATS // state.settings.dim))
     body = {**NO_SOURCE, "track_total_hits": True, "size": size, "query": query, "sort": ["_doc"], **options}
     target = f"/{state.index}/_search?scroll={KEEP_ALIVE}&allow_partial_search_results=false"
-    reply = client.call(doing, "POST", target, body | {"docvalue_fields": fields, "seq_no_primary_term": True}).body
+    reply = client.call(
+        doing, "POST", target, body | {"docvalue_fields": fields, "seq_no_primary_term": True}, has="hits"
+    ).body
     left = reply["hits"]["total"]["value"]
     try:
         while hits := reply["hits"]["hits"]:
@@ -46,7 +48,7 @@ def pages(state: State, query: Json, fields: list[str], **options: Any) -> Itera
                 break
             # Tried once only: if a reply were lost, asking again would skip its page.
             following = {"scroll": KEEP_ALIVE, "scroll_id": reply["_scroll_id"]}
-            reply = client.once(doing, "POST", "/_search/scroll", following, next(client.tries())).body
+            reply = client.once(doing, "POST", "/_search/scroll", following, client.timeout, has="hits").body
             if problem := shortfall(doing, reply):
                 raise problem
     except Unavailable:
@@ -54,4 +56,4 @@ def pages(state: State, query: Json, fields: list[str], **options: Any) -> Itera
         raise
     finally:
         with contextlib.suppress(Error, KeyError):  # it expires by itself
-            client.once(doing, "DELETE", "/_search/scroll", {"scroll_id": reply["_scroll_id"]}, next(client.tries()))
+            client.once(doing, "DELETE", "/_search/scroll", {"scroll_id": reply["_scroll_id"]}, client.timeout)

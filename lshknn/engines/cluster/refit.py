@@ -12,13 +12,13 @@ from lshknn.engines.cluster import bodies, reads
 from lshknn.engines.cluster.catalogue import Entry
 from lshknn.engines.cluster.layout import RECORD_FIELDS, record_of
 from lshknn.engines.cluster.state import State
-from lshknn.engines.cluster.writes import Write, refresh
+from lshknn.engines.cluster.writes import Writer, refresh
 from lshknn.errors import Conflict, Error, NotFound, PartialWrite, Unavailable
 from lshknn.hashing.base import Hasher
 
 
 def switch(state: State, hasher: Hasher, tuning: dict[str, Any]) -> None:
-    """Of two fits at once, the later to be announced wins, and the other raises Conflict."""
+    """Of two fits that get here at once, one wins, and the other raises Conflict."""
     catalogue, entry = state.catalogue, state.entry().entry
     generation = 2 + 2 * secrets.randbits(30) + (entry.live + 1) % 2  # in the slot that the live one does not take
     try:
@@ -66,7 +66,7 @@ def _give_entries(state: State, generation: int) -> None:
         entry = state.entry().entry
         if generation not in (entry.live, entry.coming):
             raise _overtaken(state)
-        write = Write(state, wait=False)
+        write = Writer(state, wait=False)
         write.index([record_of(hit) for hit in hits])
         try:
             write.finish()

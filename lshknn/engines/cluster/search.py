@@ -1,7 +1,7 @@
 """One search, as the requests that it takes. A plain one nearly always takes one, to find and rerank candidates."""
 
 import math
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from typing import NamedTuple
 
 from lshknn.engines.cluster import bodies, scripts
@@ -66,8 +66,8 @@ class Search:
         body = bodies.exact(self._query, self._state.settings.metric, ask.k, self._conditions)
         return (yield from self._send(body, "exact", 0, math.inf))
 
-    def matching(self, words: list[str]) -> Rounds:
-        body = bodies.matching(self._query, self._state.settings.metric, words, self._ask.k, self._conditions)
+    def matching(self, words: Sequence[str], radius: float) -> Rounds:
+        body = bodies.matching(self._query, self._state.settings.metric, words, radius, self._ask.k, self._conditions)
         return self._send(body, "keywords", 0, self._ask.k)
 
     def _rerank(self, plan: Plan) -> Generator[Json, Json, tuple[list[Match], float]]:

@@ -7,8 +7,8 @@ from lshknn.engines.cluster import bodies
 from lshknn.engines.cluster.catalogue import Catalogue, Entry, Versioned
 from lshknn.engines.cluster.client import Client, Json
 from lshknn.engines.cluster.finders import MAX_WINDOW, Finder, finder_for
-from lshknn.engines.protocol import Ask, Status
-from lshknn.errors import NotFound, Unavailable
+from lshknn.engines.protocol import Ask, Status, no_collection
+from lshknn.errors import Unavailable
 from lshknn.hashing.base import Effort
 
 FRESH_SECONDS = 1.0
@@ -40,7 +40,7 @@ class Survey(NamedTuple):
     def _plan(self, ask: Ask) -> Plan | None:
         if not (self.finder and (effort := self.status.effort(ask))):
             return None
-        window = ask.candidates or max(ask.depth, self.finder.window(effort, ask.depth))
+        window = ask.candidates or max(ask.steering_k, self.finder.window(effort, ask.steering_k))
         if window > MAX_WINDOW:
             return None
         if effort.stretch:  # a first try that suffices where the filter leaves much of the query's surroundings
@@ -59,7 +59,7 @@ class State:
     def entry(self) -> Versioned:
         found = self.catalogue.find(self.name)
         if not found or found.entry.index != self.index:
-            raise NotFound(f"there is no collection named {self.name!r}")
+            raise no_collection(self.name)
         return found
 
     def finders(self) -> tuple[Entry, list[Finder]]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import time
 import uuid
 
 from lshknn.engines.cluster import address, layout
@@ -10,7 +11,7 @@ from lshknn.engines.cluster.client import Client
 from lshknn.engines.cluster.state import State
 from lshknn.engines.cluster.table import ClusterTable
 from lshknn.engines.cluster.transports import Nodes, OwnClient, Transport
-from lshknn.engines.protocol import WouldBlock
+from lshknn.engines.protocol import WouldBlock, no_collection
 from lshknn.errors import Error, InvalidInput, NotFound, Unavailable
 from lshknn.values import Settings
 
@@ -36,6 +37,7 @@ class ClusterEngine:
         self._client = Client(transport, timeout)
         self._catalogue = Catalogue(self._client, self._prefix)
         self._tables: dict[str, ClusterTable] = {}
+        self._last_stale = 0.0
 
     def create(self, name: str, settings: Settings) -> bool:
         if self._catalogue.find(name):
@@ -55,18 +57,17 @@ class ClusterEngine:
             raise WouldBlock
         if not (table := self._tables.get(name)):
             if not (found := self._catalogue.find(name)):
-                raise _no_collection(name)
+                raise no_collection(name)
             table = self._tables.setdefault(name, ClusterTable(State(self._client, self._catalogue, found.entry)))
         return table
 
-    def was_stale(self, name: str) -> bool:
-        if not (table := self._tables.get(name)):
-            return False
-        with contextlib.suppress(Error):
-            if not (found := self._catalogue.find(name)) or found.entry.index != table.index:
-                self._tables.pop(name, None)
-                return True
-        return False
+    def revalidate(self, name: str) -> float:
+        if table := self._tables.get(name):
+            with contextlib.suppress(Error):
+                if not (found := self._catalogue.find(name)) or found.entry.index != table.index:
+                    self._tables.pop(name, None)
+                    self._last_stale = time.monotonic()
+        return self._last_stale
 
     def names(self) -> list[str]:
         return self._catalogue.names()
@@ -75,7 +76,7 @@ class ClusterEngine:
         """The entry goes last, so that a drop which is cut short can be repeated."""
         self._tables.pop(name, None)
         if not (found := self._catalogue.find(name)):
-            raise _no_collection(name)
+            raise no_collection(name)
         self._delete_index(found.entry)
         self._catalogue.remove(found)
 
@@ -89,7 +90,3 @@ class ClusterEngine:
 
     def _delete_index(self, entry: Entry) -> None:
         self._client.call(f"dropping {entry.name!r}", "DELETE", f"/{entry.index}-items", accept=[404])
-
-
-def _no_collection(name: str) -> NotFound:
-    return NotFound(f"there is no collection named {name!r}")

@@ -13,9 +13,9 @@ from lshknn.engines.cluster.layout import RECORD_FIELDS, Record, decoded, record
 from lshknn.engines.cluster.search import Match, Search
 from lshknn.engines.cluster.state import State
 from lshknn.engines.cluster.view import ClusterView
-from lshknn.engines.cluster.writes import CONFLICT, DONE, MISSING, Write, refresh
+from lshknn.engines.cluster.writes import CONFLICT, DONE, MISSING, Writer, refresh
 from lshknn.engines.protocol import Ask, Found, Shortcut
-from lshknn.errors import NotFound, PartialWrite, Unavailable
+from lshknn.errors import Error, NotFound, Unavailable
 from lshknn.filters.conditions import Condition
 from lshknn.hashing.base import chunks
 from lshknn.metadata import Metadata
@@ -24,8 +24,9 @@ from lshknn.values import Hits, Item, moment, now
 from lshknn.vectors import Floats
 
 HITS_AT_ONCE, QUERIES_AT_ONCE = 10_000, 32  # in one request of a batch
-UPDATE_ROUNDS = 100  # in each, one of the writers that contend for an item wins
+ROUNDS = 100  # in each, one of the writers that contend for an item wins
 FEW_STRAYS = 100
+_CONTENDED = "other writers kept changing the items"
 
 
 class ClusterTable:
@@ -49,8 +50,8 @@ class ClusterTable:
         pages = reads.pages(self._state, in_range, ["id"], script_fields=bodies.distance_field(query, metric))
         return [(match.distance, match.id) for hits in pages for match in search.matches_in(hits)]
 
-    def matching(self, query: Floats, words: Sequence[str], ask: Ask) -> Found:
-        rounds = Search(self._state, query, ask, filters.clauses(ask.where)).matching(list(words))
+    def matching(self, query: Floats, words: Sequence[str], radius: float, ask: Ask) -> Found:
+        rounds = Search(self._state, query, ask, filters.clauses(ask.where)).matching(words, radius)
         return self._found(search.run(self._state, [rounds], ask), ask)
 
     def request(self, query: Floats, ask: Ask) -> Json:
@@ -66,7 +67,7 @@ class ClusterTable:
         return body | {"script_fields": bodies.distance_field(query, metric), "_source": ["metadata"]}
 
     def shortcut(self, ask: Ask) -> Shortcut:
-        state, deeper = self._state, ask._replace(k=ask.depth)
+        state, deeper = self._state, ask._replace(k=ask.steering_k)
 
         def repeat(vector: Floats, where: Condition | None) -> Hits | None:
             if vector.shape != (self.settings.dim,) or state.client.is_closed:
@@ -107,26 +108,33 @@ class ClusterTable:
             return [Record(id, vector, json, created.get(id, time), time, time) for id, vector, json, *_ in records]
 
         texts = map(meta.dumps, metadata or [None] * len(ids))
-        write = Write(self._state, wait)
+        write = Writer(self._state, wait)
         write.index([Record(*fields, 0, 0, 0) for fields in zip(ids, vectors, texts, strict=True)], dated)
         write.finish()
 
     def update(self, ids: Sequence[str], patches: Sequence[Metadata], wait: bool) -> list[str]:
         """Read, merge, and write back unless the item has changed meanwhile; then start over with that item."""
-        write, waiting, missing = Write(self._state, wait), list(dict.fromkeys(ids)), set[str]()
-        for _ in range(UPDATE_ROUNDS):
-            records = reads.records(self._state, waiting)
-            texts, time = meta.patched({record.id: record.json for record in records}, ids, patches), now()
+        write, waiting, missing = Writer(self._state, wait), list(dict.fromkeys(ids)), set[str]()
+        cause: Error = Unavailable(_CONTENDED)
+        for round in range(ROUNDS):
+            try:
+                records = reads.records(self._state, waiting)
+                texts, time = meta.patched({record.id: record.json for record in records}, ids, patches), now()
+            except Error as error:
+                if not round:  # nothing has been written
+                    raise
+                cause = error
+                break
             missing |= set(waiting) - texts.keys()
             write.index([record._replace(json=texts[record.id], updated=time) for record in records])
             if not (waiting := [id for id in write.ended_with(CONFLICT) if id not in missing]):
                 break
-        write.give_up(waiting, Unavailable("other writers kept changing them"))
+        write.give_up(waiting, cause)
         write.finish()
         return [id for id in ids if id in missing]
 
     def delete(self, ids: Sequence[str], wait: bool) -> list[str]:
-        write = Write(self._state, wait)
+        write = Writer(self._state, wait)
         write.delete(dict.fromkeys(ids))
         write.finish()
         missing = set(write.ended_with(MISSING))
@@ -134,24 +142,27 @@ class ClusterTable:
 
     def delete_where(self, where: Condition, wait: bool) -> int:
         """An item that changes between being found and being deleted is spared, and looked at again."""
-        deleted, contended = 0, list[str]()
-        for _ in range(UPDATE_ROUNDS):
-            refresh(self._state)
-            contended = []
-            for hits in reads.pages(self._state, {"bool": {"filter": filters.clauses(where)}}, ["id"]):
-                write = Write(self._state, wait)
-                write.delete({hit["fields"]["id"][0]: version_of(hit) for hit in hits})
-                write.finish()
-                deleted, contended = deleted + len(write.ended_with(DONE)), contended + write.ended_with(CONFLICT)
-            if not contended:
-                return deleted
-        raise PartialWrite(f"{len(contended):,} items were not deleted, as other writers kept changing them", contended)
+        deleted, cause = 0, _CONTENDED
+        try:
+            for _ in range(ROUNDS):
+                refresh(self._state)
+                is_done = True
+                for hits in reads.pages(self._state, {"bool": {"filter": filters.clauses(where)}}, ["id"]):
+                    write = Writer(self._state, wait)
+                    write.delete({hit["fields"]["id"][0]: version_of(hit) for hit in hits})
+                    deleted, is_done = deleted + len(write.ended_with(DONE)), is_done and not write.ended_with(CONFLICT)
+                    write.finish()
+                if is_done:
+                    return deleted
+        except Unavailable as error:
+            cause = str(error)
+        raise Unavailable(f"the delete broke off after {deleted:,} items, and must be repeated: {cause}")
 
     def _nearest(self, queries: Floats, ask: Ask, conditions: list[Json]) -> Found:
         def run(part: slice) -> list[list[Match]]:
             return search.run(
                 self._state,
-                [Search(self._state, q, ask._replace(k=ask.depth), conditions).nearest() for q in queries[part]],
+                [Search(self._state, q, ask._replace(k=ask.steering_k), conditions).nearest() for q in queries[part]],
                 ask,
             )
 

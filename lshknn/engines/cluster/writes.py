@@ -21,7 +21,7 @@ class Action(NamedTuple):
     lines: bytes
 
 
-class Write:
+class Writer:
     """One call's writes to a collection, in as many bulks as they take."""
 
     def __init__(self, state: State, wait: bool) -> None:
@@ -95,10 +95,12 @@ class Write:
         # Without `require_alias`, a write to a collection that has just been dropped would make a new index.
         target = f"/{self._state.index}/_bulk?require_alias=true&filter_path=items.*.status,items.*.error"
         target += "&refresh=true" * (self._wait and not self._refresh_is_owed)
-        error: Error = Unavailable(f"{self._doing} failed: the time-out is too short")
+        error: Error
         for timeout in client.tries():
             try:
-                items = client.once(self._doing, "POST", target, [lines for _, lines in actions], timeout).body["items"]
+                items = client.once(
+                    self._doing, "POST", target, [lines for _, lines in actions], timeout, has="items"
+                ).body["items"]
             except TooLarge as refusal:
                 if len(actions) == 1:
                     self.give_up([actions[0].id], refusal)

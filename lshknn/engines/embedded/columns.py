@@ -68,8 +68,8 @@ class Column:
             if edited := [serial for serial in edited if serial < self._written]:
                 self._clear(rows.find(edited))
             self._slots = extended(self._slots, np.full(state.rows - len(self._slots), self._blank))
-            # An item has no pair at a path unless its JSON holds the last part of that, which SQLite can see.
-            field, needle = TIMES.get(self._path, "metadata"), to_json(self._path.rpartition(".")[2])[1:-1]
+            # An item has no pair at a path unless its JSON holds each part of that, which SQLite can see.
+            field, needle = TIMES.get(self._path, "metadata"), to_json(max(self._path.split("."), key=len))[1:-1]
             for serials, contents in ledger.contents(field, needle, edited, self._written):
                 self._add(rows.find(serials), contents)
         except BaseException:

@@ -45,7 +45,7 @@ class Course(NamedTuple):
     """What a searcher is to do."""
 
     k: int
-    depth: int  # as in Ask
+    depth: int  # the Ask's steering_k
     effort: Effort
     candidates: int | None = None  # rerank exactly so many
     explanation: Explanation | None = None

@@ -116,11 +116,10 @@ class Ledger:
         """Return the ids not found."""
         return [id for id in ids if not self._db.execute("DELETE FROM items WHERE id = ?", (id,)).rowcount]
 
-    def matching(self, words: Sequence[str]) -> Generator[list[int]]:
-        """The serials of the items that have any of the words, best first, some at a time."""
-        query = "SELECT rowid FROM words WHERE words MATCH ? ORDER BY bm25(words), rowid"
-        for rows in self._parts(query, " OR ".join(f'"{word}"' for word in words)):  # no word holds a quotation mark
-            yield [serial for (serial,) in rows]
+    def matching(self, words: Sequence[str]) -> Generator[list[tuple[int, float]]]:
+        """The serials and ranks of the items that have any of the words, least rank first, some at a time."""
+        query = "SELECT rowid, bm25(words) AS value FROM words WHERE words MATCH ? ORDER BY value"
+        return self._parts(query, " OR ".join(f'"{word}"' for word in words))  # no word holds a quotation mark
 
     def serial(self, id: str) -> int | None:
         return next(

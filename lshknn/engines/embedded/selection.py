@@ -26,9 +26,10 @@ class Selection:
 
     @property
     def rows(self) -> NDArray[np.int32]:
-        if self._rows is None:
-            self._rows = np.asarray(set_rows.run(self.bits.view(np.uint32), self.count))
-        return self._rows
+        if (rows := self._rows) is None:
+            rows = np.asarray(set_rows.run(self.bits.view(np.uint32), self.count))
+            self._rows = rows if rows.nbytes <= self.bits.nbytes else None  # many selections are kept
+        return rows
 
     def holds(self, rows: NDArray[np.integer]) -> NDArray[np.bool_]:
         return np.asarray(self.items.live[rows >> 3] >> (rows & 7) & 1, np.bool_)

@@ -107,7 +107,7 @@ class Snapshot:
             assert selection
             return search_rows.bound(self.items, selection.rows, ask.k)
         assert self.index and self.postings
-        course = Course(ask.k, ask.depth, effort, ask.candidates, ask.explanation)
+        course = Course(ask.k, ask.steering_k, effort, ask.candidates, ask.explanation)
         return self.index.searcher(selection.items if selection else self.items, self.postings, batch, course)
 
     def trial(self, items: Sample, k: int, effort: Effort | None) -> NDArray[np.float64]:

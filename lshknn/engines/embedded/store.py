@@ -18,7 +18,7 @@ from lshknn.engines.embedded.kernels.results import id_text
 from lshknn.engines.embedded.snapshot import Snapshot
 from lshknn.engines.embedded.sqlite import FORMAT, SqliteFile, unavailable
 from lshknn.engines.embedded.table import EmbeddedTable
-from lshknn.engines.protocol import Ask, WouldBlock
+from lshknn.engines.protocol import Ask, WouldBlock, no_collection
 from lshknn.errors import InvalidInput, NotFound, Unavailable
 from lshknn.hashing.base import Effort
 from lshknn.hashing.model import FAMILIES
@@ -74,7 +74,7 @@ class EmbeddedEngine:
         # While this transaction lasts, no drop can commit, and so none can remove the folder.
         with self._opening, self._catalogue.transaction() as db:
             if name not in (entries := self._close_unlisted(db)):
-                raise _no_collection(name)
+                raise no_collection(name)
             if name not in self._tables:
                 path, settings = entries[name]
                 folder = Folder(
@@ -88,8 +88,8 @@ class EmbeddedEngine:
                 table.folder.signal[DROPPED] = not db.execute(query, (name, table.folder.path.name)).fetchone()[0]
         return table
 
-    def was_stale(self, name: str) -> bool:
-        return False  # `open` sees a drop at once
+    def revalidate(self, name: str) -> float:
+        return 0.0  # `open` sees a drop at once
 
     def names(self) -> list[str]:
         with self._opening, self._catalogue.transaction() as db:
@@ -98,7 +98,7 @@ class EmbeddedEngine:
     def drop(self, name: str) -> None:
         with self._catalogue.transaction("BEGIN IMMEDIATE") as db:
             if not (entry := db.execute("SELECT folder FROM collections WHERE name = ?", (name,)).fetchone()):
-                raise _no_collection(name)
+                raise no_collection(name)
             db.execute("UPDATE collections SET name = NULL WHERE name = ?", (name,))
             with contextlib.suppress(FileNotFoundError):
                 map_signal(self._root / entry[0], read_only=False)[DROPPED] = 1
@@ -146,7 +146,3 @@ class EmbeddedEngine:
             if not path.exists():
                 with self._catalogue.transaction("BEGIN IMMEDIATE") as db:
                     db.execute("DELETE FROM collections WHERE folder = ?", (folder,))
-
-
-def _no_collection(name: str) -> NotFound:
-    return NotFound(f"there is no collection named {name!r}")

@@ -1,10 +1,12 @@
 """The reads and writes of one collection."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lshknn import metadata as meta
 from lshknn.engines.embedded.files import VectorFile
@@ -58,23 +60,31 @@ class EmbeddedTable:
         with self.folder.select(where) as (snapshot, _, selection):
             rows = (selection or snapshot.everything).rows
         distances = distances_of.run(snapshot.items, rows, query[None])
-        ids = split_ids(id_text.run(snapshot.items, rows[None, distances <= radius].copy()))
+        ids = _ids(snapshot, rows[distances <= radius])
         return list(zip(distances[distances <= radius].tolist(), ids, strict=True))
 
-    def matching(self, query: Floats, words: Sequence[str], ask: Ask) -> Found:
+    def matching(self, query: Floats, words: Sequence[str], radius: float, ask: Ask) -> Found:
         with self.folder.select(ask.where) as (snapshot, ledger, selection):
-            rows, scanned = np.empty(0, np.int32), 0
+            best, scanned, measured = list[tuple[float, float, str, int]](), 0, 0
             with contextlib.closing(ledger.matching(words)) as parts:
-                while len(rows) < ask.k and (serials := next(parts, None)):
-                    more, scanned = snapshot.rows.find(serials).astype(np.int32), scanned + len(serials)
-                    rows = np.r_[rows, more[selection.holds(more)] if selection else more][: ask.k]
+                for part in itertools.takewhile(lambda part: len(best) < ask.k or part[0][1] <= best[-1][0], parts):
+                    serials, ranks = map(np.array, zip(*part, strict=True))
+                    rows = snapshot.rows.find(serials).astype(np.int32)
+                    passing = np.flatnonzero((selection or snapshot.everything).holds(rows))
+                    distances = distances_of.run(snapshot.items, rows[passing], query[None])
+                    found = (
+                        ranks[passing].tolist(),
+                        distances.tolist(),
+                        _ids(snapshot, rows[passing]),
+                        rows[passing].tolist(),
+                    )
+                    best = sorted(best + [entry for entry in zip(*found, strict=True) if entry[1] <= radius])[: ask.k]
+                    scanned, measured = scanned + len(rows), measured + len(passing)
             if ask.explanation:
-                ask.explanation.add("keywords", 0, scanned, len(rows))
-            distances, text = (
-                distances_of.run(snapshot.items, rows, query[None]),
-                id_text.run(snapshot.items, rows[None]),
-            )
-            return _found(snapshot, ledger, (distances[None], rows, text), ask)
+                ask.explanation.add("keywords", 0, scanned, measured)
+            rows = np.array([[entry[3] for entry in best]], np.int32)
+            results = np.array([[entry[1] for entry in best]]), rows, id_text.run(snapshot.items, rows)
+            return _found(snapshot, ledger, results, ask)
 
     def shortcut(self, ask: Ask) -> Shortcut:
         return shortcut(self.folder, ask)
@@ -134,7 +144,7 @@ class EmbeddedTable:
             snapshot = self.folder.advance(commit.ledger)
             assert snapshot  # none is newer than the one writer's
             rows = self.folder.selector.select(snapshot, commit.ledger, where, hurried=False).rows
-            commit.ledger.delete(split_ids(id_text.run(snapshot.items, rows[None])))
+            commit.ledger.delete(_ids(snapshot, rows))
         return len(rows)
 
     @contextlib.contextmanager
@@ -161,6 +171,10 @@ def _found(snapshot: Snapshot, ledger: Ledger | None, results: Results, ask: Ask
     if ledger and ask.metadata:
         metadata = meta.loads(ledger.metadata(snapshot.rows.serials[rows.ravel()].tolist(), ask.hurried))
     return Found(distances, split_ids(text), metadata, snapshot.vectors[rows.ravel()] if ask.vectors else None)
+
+
+def _ids(snapshot: Snapshot, rows: NDArray[np.int32]) -> list[str]:
+    return split_ids(id_text.run(snapshot.items, rows[None]))
 
 
 def _items(snapshot: Snapshot, records: list[Record]) -> list[Item]:
