@@ -1,7 +1,6 @@
 """The reads and writes of one collection."""
 
 import contextlib
-import itertools
 from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
@@ -67,7 +66,9 @@ class EmbeddedTable:
         with self.folder.select(ask.where) as (snapshot, ledger, selection):
             best, scanned, measured = list[tuple[float, float, str, int]](), 0, 0
             with contextlib.closing(ledger.matching(words)) as parts:
-                for part in itertools.takewhile(lambda part: len(best) < ask.k or part[0][1] <= best[-1][0], parts):
+                for part in parts:
+                    if len(best) == ask.k and part[0][1] > best[-1][0]:  # not even a tie is left
+                        break
                     serials, ranks = map(np.array, zip(*part, strict=True))
                     rows = snapshot.rows.find(serials).astype(np.int32)
                     passing = np.flatnonzero((selection or snapshot.everything).holds(rows))
