@@ -31,7 +31,8 @@ def installed(version):
 
     async def install():
         machine = rattler.VirtualPackage.detect()
-        records = await rattler.solve(["conda-forge"], [f"opensearch={version}"], virtual_packages=machine)
+        java = "openjdk=21" if version.startswith("2.") else "openjdk"  # 2 needs the Security Manager, which 24 dropped
+        records = await rattler.solve(["conda-forge"], [f"opensearch={version}", java], virtual_packages=machine)
         await rattler.install(records, prefix, show_progress=False)
 
     prefix.mkdir(exist_ok=True)
