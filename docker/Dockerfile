@@ -7,8 +7,8 @@ RUN python -m venv /opt/lshknn && /opt/lshknn/bin/pip install --no-cache-dir /so
 
 FROM python:3.11-slim
 COPY --from=build /opt/lshknn /opt/lshknn
-RUN useradd --uid 1000 --home-dir /data --create-home --skel /dev/null lshknn
-USER 1000
+RUN install -d -o 1000 -g 1000 /data
+USER 1000:1000
 WORKDIR /data
 VOLUME /data
 # The kernels are compiled for the CPU that they run on, so they are cached in the volume, not in the image.

@@ -126,8 +126,8 @@ def test_one_item_is_addressed_by_its_percent_encoded_id(call, id):
         ("/items", {"items": [{"id": None, "vector": [1, 2]}]}, 422, "items[0].id: an id is"),
         ("/items", {"items": [{"\ud800": "x" * 2_000_000}]}, 422, "unknown field"),
         ("/search", {"\ud800": "x" * 2_000_000}, 422, "nicode"),
-        ("/delete", {}, 422, "ids: Field required"),
-        ("/delete", {"where": {}}, 422, "where: unknown field"),
+        ("/delete", {}, 422, "one of ids and where"),
+        ("/delete", {"where": {}}, 422, "where: it has no condition"),
     ],
     ids=lambda value: str(value)[:30],
 )

@@ -64,7 +64,7 @@ class Shape(BaseModel):
             raise InvalidInput("depth has no meaning without offset, diversity, boost or keywords")
         if self.depth and self.depth < k:
             raise InvalidInput(f"depth ({self.depth}) must be at least k ({k})")
-        if candidates and candidates < self.pool_size(k):
+        if candidates and self.is_pooled and candidates < self.pool_size(k):
             raise InvalidInput(f"candidates ({candidates}) must be at least depth ({self.pool_size(k)})")
         if self.diversity and min((self.offset or 0) + k, self.pool_size(k)) > limits.DIVERSE_HITS:
             raise InvalidInput(f"with diversity, offset + k may be at most {limits.DIVERSE_HITS}")
