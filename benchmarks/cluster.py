@@ -138,8 +138,7 @@ def curves(systems, data):
     return {name: list(found.values()) for name, found in points.items()}
 
 
-def measure(server, data, rivals=None):
-    """`rivals` are further systems to time in the same turns, each a list of searches in rising order of effort."""
+def measure(server, data):
     load_plainly(server, dataclasses.replace(data, base=data.base[:30_000]))  # warms the JVM up
     result = {"plain, empty": load_plainly(server, data)}
     with lshknn.connect(f"opensearch+{server.url}", timeout=600) as db:
@@ -147,10 +146,10 @@ def measure(server, data, rivals=None):
         shop = db[data.name]
         info, result["fit"] = timed(shop.fit)
         searches = [lambda query, r=r: shop.search(query, K, recall=r, include=[]).ids for r in TARGETS]
-        result["curves"] = curves({"lshknn, straight after loading": searches, **(rivals or {})}, data)
+        result["curves"] = curves({"lshknn, straight after loading": searches}, data)
         server.merge(info.index)
         systems = {"lshknn, merged": searches, BASELINE: hyperplanes(server, data)}
-        result["curves"] |= curves(systems | {f"{name}, again": s for name, s in (rivals or {}).items()}, data)
+        result["curves"] |= curves(systems, data)
         result["recalls"] = {r: data.recall(shop.search_batch(data.queries, recall=r).ids) for r in (0.9, 0.95, 0.98)}
         model, result["model"] = shop.model(), info.model.parameters
         server("DELETE", "/baseline")
