@@ -9,7 +9,7 @@ from lshknn.engines.protocol import Engine, Table
 from lshknn.errors import Error, NotFound
 from lshknn.tuning import watch
 
-SMALL = 1 << 20  # floats; measuring so few takes a second or two
+SMALL = 1 << 18  # floats; measuring so few takes a second or two
 LULL, LONGEST_WAIT = 1.0, 60.0  # seconds without a write, and the longest that such a lull is waited for
 REST = 4  # times as long as the last job took passes before the next, so that tending is a small share of the load
 

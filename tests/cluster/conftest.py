@@ -4,7 +4,7 @@ import pytest
 import urllib3
 
 import lshknn
-from lshknn.engines.cluster import client
+from lshknn.engines.cluster import client, writes
 from tests.cluster.proxy import proxying
 from tests.support import clustered
 
@@ -54,6 +54,11 @@ def shop(db, vectors):
 def impatient(monkeypatch):
     """As many tries as ever, with no pauses between them."""
     monkeypatch.setattr(client, "PAUSES", (0,) * len(client.PAUSES))
+
+
+@pytest.fixture(autouse=True)
+def small_bulks(monkeypatch):
+    monkeypatch.setattr(writes, "BULK_ITEMS", 1000)
 
 
 @pytest.fixture

@@ -115,7 +115,10 @@ def rejecting(proxy, ids):
 
     def answer(request):
         lines = request.body.splitlines(keepends=True)
-        pairs = [(json.loads(a)["index"]["_id"] in ids, a + b) for a, b in zip(lines[::2], lines[1::2], strict=True)]
+        pairs = [
+            (next(iter(json.loads(a).values()))["_id"] in ids, a + b)
+            for a, b in zip(lines[::2], lines[1::2], strict=True)
+        ]
         passed = b"".join(pair for is_rejected, pair in pairs if not is_rejected)
         items = iter(proxy.forward(replace(request, body=passed))[1]["items"] if passed else ())
         return 200, {"items": [{"index": BUSY} if is_rejected else next(items) for is_rejected, _ in pairs]}

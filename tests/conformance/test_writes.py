@@ -150,7 +150,7 @@ def test_an_upsert_replaces_metadata_and_keeps_the_time_of_creation(create):
     shop = create()
     shop.upsert("a", [1, 1], {"x": 1})
     (first,) = shop.get("a")
-    shop.upsert("a", [2, 2])
+    shop.upsert(["a", "b"], [[2, 2], [3, 3]])
     (second,) = shop.get("a")
     shop.update("a", {"y": 1})
     (third,) = shop.get("a")

@@ -58,6 +58,7 @@ def definition(alias: str, settings: Settings) -> Json:
 
 
 Version = tuple[int, int]  # a sequence number and a primary term
+ABSENT: Version = (-1, 0)  # that of a document which does not exist
 
 
 class Record(NamedTuple):

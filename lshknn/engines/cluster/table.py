@@ -9,7 +9,7 @@ from lshknn import metadata as meta
 from lshknn.engines.cluster import bodies, filters, reads, search
 from lshknn.engines.cluster.client import Json
 from lshknn.engines.cluster.finders import MAX_WINDOW
-from lshknn.engines.cluster.layout import RECORD_FIELDS, Record, decoded, record_of, version_of
+from lshknn.engines.cluster.layout import ABSENT, RECORD_FIELDS, Record, decoded, record_of, version_of
 from lshknn.engines.cluster.search import Match, Search
 from lshknn.engines.cluster.state import State
 from lshknn.engines.cluster.view import ClusterView
@@ -34,6 +34,7 @@ class ClusterTable:
 
     def __init__(self, state: State) -> None:
         self._state, self.settings, self.index = state, state.settings, state.index
+        self._ids_have_been_new = False
 
     def search(self, queries: Floats, ask: Ask) -> Found:
         return self._nearest(queries, ask, filters.clauses(ask.where))
@@ -102,14 +103,27 @@ class ClusterTable:
     def upsert(
         self, ids: Sequence[str], vectors: Floats, metadata: Sequence[Metadata | None] | None, wait: bool
     ) -> None:
+        """An item keeps its time of creation, which takes a read. So while ids have been new, they are taken to be."""
+        replaced: list[str] = []
+
+        def as_new(records: Sequence[Record]) -> list[Record]:
+            time = now()
+            return [Record(id, vector, json, time, time, time, ABSENT) for id, vector, json, *_ in records]
+
         def dated(records: Sequence[Record]) -> list[Record]:
             earlier = reads.fetch(self._state, [record.id for record in records], ["created"])
             created, time = {document["_id"]: document["_source"]["created"] for document in earlier}, now()
+            replaced.extend(created)
             return [Record(id, vector, json, created.get(id, time), time, time) for id, vector, json, *_ in records]
 
-        texts = map(meta.dumps, metadata or [None] * len(ids))
-        write = Writer(self._state, wait)
-        write.index([Record(*fields, 0, 0, 0) for fields in zip(ids, vectors, texts, strict=True)], dated)
+        texts, write = map(meta.dumps, metadata or [None] * len(ids)), Writer(self._state, wait)
+        records = [Record(*fields, 0, 0, 0) for fields in zip(ids, vectors, texts, strict=True)]
+        if self._ids_have_been_new:
+            write.index(records, as_new)
+            taken = set(write.ended_with(CONFLICT))
+            records = [record for record in records if record.id in taken]
+        write.index(records, dated)
+        self._ids_have_been_new = len(replaced) < len(ids) / 10
         write.finish()
 
     def update(self, ids: Sequence[str], patches: Sequence[Metadata], wait: bool) -> list[str]:

@@ -6,12 +6,12 @@ from typing import NamedTuple
 from pydantic_core import to_json
 
 from lshknn.engines.cluster.client import Passing, TooLarge, failure
-from lshknn.engines.cluster.layout import Record, Version, documents
+from lshknn.engines.cluster.layout import ABSENT, Record, Version, documents
 from lshknn.engines.cluster.state import State
 from lshknn.errors import Error, NotFound, PartialWrite, Unauthorized, Unavailable
 from lshknn.threads import in_parallel
 
-BULK_BYTES, BULK_ITEMS = 4 << 20, 1000
+BULK_BYTES, BULK_ITEMS = 4 << 20, 5000
 IN_FLIGHT = 3  # so that the cluster indexes one bulk while the next is hashed
 DONE, MISSING, CONFLICT = 200, 404, 409
 
@@ -131,6 +131,8 @@ def refresh(state: State) -> None:
 
 
 def _header(verb: bytes, id: str, version: Version | None) -> bytes:
+    if version == ABSENT:
+        verb, version = b"create", None
     condition = b',"if_seq_no":%d,"if_primary_term":%d' % version if version else b""
     return b'{"%b":{"_id":%b%b}}' % (verb, to_json(id), condition)
 
