@@ -21,6 +21,7 @@ from lshknn.engines.cluster import layout
 from lshknn.engines.cluster.finders import finder_for
 from lshknn.hashing.model import Model
 from lshknn.values import Settings, now
+from lshknn.vectors import to_base64
 from tests import nodes
 
 BATCH, WARM_UP, SECONDS = 2000, 20, 3
@@ -100,7 +101,7 @@ def hyperplanes(server, data, tables=100, bits=12):
     )
     for rows in batches(data):
         pairs = zip(rows, tokens(base[rows]), strict=True)
-        sources = (orjson.dumps({"row": row, "tokens": t, "vector": layout.encoded(base[row])}) for row, t in pairs)
+        sources = (orjson.dumps({"row": row, "tokens": t, "vector": to_base64(base[row])}) for row, t in pairs)
         server.bulk("baseline", bulk_body(rows, sources), "false")
     server.merge("baseline")
 

@@ -1,4 +1,4 @@
-"""The names of collections and the ids of items, checked at the door."""
+"""The names of collections, the ids of items and API keys, checked at the door."""
 
 import numbers
 import re
@@ -20,6 +20,12 @@ def check_name(name: Any) -> str:
             " starting with a letter or digit"
         )
     return name
+
+
+def check_key(key: str) -> str:
+    if not (key.isascii() and key.isprintable()):
+        raise InvalidInput("an API key is made of printable ASCII characters")
+    return key
 
 
 def as_id(value: Any) -> str:

@@ -10,6 +10,7 @@ from pydantic_core import from_json
 from lshknn import limits
 from lshknn.backend import Backend
 from lshknn.errors import Conflict, InvalidInput, NotFound, PartialWrite, Unauthorized, Unavailable
+from lshknn.names import check_key
 from lshknn.operations.base import BASE64_PREFERENCE, Operation, Reply, reply_adapter
 
 _ERRORS = {
@@ -39,9 +40,7 @@ class Remote(Backend):
         self._timeouts = urllib3.Timeout(timeout, timeout, timeout), urllib3.Timeout(connect=timeout, read=None)
         self._headers = {"content-type": "application/json", "prefer": BASE64_PREFERENCE}
         if key := api_key or unquote((parts.auth or "").partition(":")[2]):
-            if not (key.isascii() and key.isprintable()):
-                raise InvalidInput("an API key is made of printable ASCII characters")
-            self._headers["authorization"] = f"Bearer {key}"
+            self._headers["authorization"] = f"Bearer {check_key(key)}"
 
     def _run(self, name: str, operation: Operation[Reply]) -> Reply:
         if self._process != os.getpid():  # after a fork: on a shared socket, each process could get the other's reply

@@ -12,8 +12,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from lshknn import limits
 from lshknn.mapping import Mapping
-from lshknn.metadata import Metadata
-from lshknn.vectors import Metric, Vector
+from lshknn.metadata import Metadata, loads
+from lshknn.vectors import Floats, Metric, Vector
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -23,7 +23,7 @@ def now() -> int:
     return time.time_ns() // 1000
 
 
-def moment(microseconds: int) -> datetime:
+def _moment(microseconds: int) -> datetime:
     return EPOCH + timedelta(microseconds=microseconds)
 
 
@@ -96,6 +96,15 @@ class Item:
     updated: datetime
 
     __eq__ = _fields_equal
+
+
+def stored_items(rows: Sequence[tuple[str, Floats, bytes | None, int, int]]) -> list[Item]:
+    """From each one's fields as the engines store them: metadata as JSON, and times as `now` gives them."""
+    metadata = loads([text for _, _, text, _, _ in rows])
+    return [
+        Item(id, vector, entry, _moment(created), _moment(updated))
+        for (id, vector, _, created, updated), entry in zip(rows, metadata, strict=True)
+    ]
 
 
 @dataclass(slots=True, eq=False)

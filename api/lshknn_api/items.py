@@ -4,8 +4,7 @@ from typing import Any
 
 from starlette.convertors import PathConvertor, register_url_convertor
 
-from lshknn.engines.protocol import Engine
-from lshknn.errors import NotFound
+from lshknn.engines.protocol import Engine, no_item
 from lshknn.names import Id
 from lshknn.operations.base import Operation, Reply, Route
 from lshknn.operations.writes import Delete, Update
@@ -24,12 +23,9 @@ register_url_convertor("any_text", _AnyText())
 class OneItem(Operation[Reply]):
     id: Id
 
-    def _missing(self, name: str) -> NotFound:
-        return NotFound(f"there is no item {self.id!r} in {name!r}")
-
     def _write(self, write: Update | Delete, engine: Engine, name: str) -> Written:
         if (written := write.run(engine, name)).not_found:
-            raise self._missing(name)
+            raise no_item(self.id, name)
         return written
 
 
@@ -40,7 +36,7 @@ class GetItem(OneItem[Item]):
 
     def run(self, engine: Engine, name: str) -> Item:
         if not (items := engine.open(name).get([self.id])):
-            raise self._missing(name)
+            raise no_item(self.id, name)
         return items[0]
 
 

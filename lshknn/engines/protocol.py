@@ -23,6 +23,10 @@ def no_collection(name: str) -> NotFound:
     return NotFound(f"there is no collection named {name!r}")
 
 
+def no_item(id: str | None, name: str) -> NotFound:
+    return NotFound(f"there is no item {id!r} in {name!r}")
+
+
 class Ask(NamedTuple):
     """What a search wants for each of its queries."""
 

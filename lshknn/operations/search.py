@@ -7,8 +7,8 @@ from pydantic import BeforeValidator, Field
 
 from lshknn import limits, vectors
 from lshknn import metadata as meta
-from lshknn.engines.protocol import Ask, Engine, Shortcut, Table, WouldBlock
-from lshknn.errors import Error, InvalidInput, NotFound
+from lshknn.engines.protocol import Ask, Engine, Shortcut, Table, WouldBlock, no_item
+from lshknn.errors import Error, InvalidInput
 from lshknn.filters.conditions import EVERYTHING
 from lshknn.filters.syntax import FieldPath, Where, condition_of
 from lshknn.names import Id
@@ -100,7 +100,7 @@ class Search(Nearest[Hits], Shape):
         if self.vector is not None:
             found = table.search(vectors.check_one(self.vector, settings.dim, settings.metric)[None], ask)
         elif not (found := table.search_near(str(self.id), ask)):  # type: ignore[assignment]
-            raise self._no_item(name)
+            raise no_item(self.id, name)
         return Hits(found.ids, found.distances, found.metadata, found.vectors)
 
     def _ask(self, settings: Settings, hurried: bool) -> Ask:
@@ -137,7 +137,7 @@ class Search(Nearest[Hits], Shape):
     def _query(self, engine: Engine, name: str, table: Table) -> Taste:
         settings, like, items = table.settings, self.like or [], []
         if self.id is not None and not (items := table.get([self.id])):
-            raise self._no_item(name)
+            raise no_item(self.id, name)
         if (vector := items[0].vector if items else self.vector) is not None:
             vector = vectors.check_one(vector, settings.dim, settings.metric)
             if not (like or self.unlike):
@@ -145,9 +145,6 @@ class Search(Nearest[Hits], Shape):
             like = [*like, Example(vector=vector)]
         query, own_items, missing = taste(engine, name, like, self.unlike or [])
         return Taste(query, items + own_items, missing)
-
-    def _no_item(self, name: str) -> NotFound:
-        return NotFound(f"there is no item {self.id!r} in {name!r}")
 
 
 class SearchMany(Operation[list[Hits]]):

@@ -10,6 +10,7 @@ from elastic_transport import NodeConfig
 from elastic_transport.client_utils import basic_auth_to_header, url_to_node_config
 
 from lshknn.errors import InvalidInput
+from lshknn.names import check_key
 
 CONNECTIONS = 64  # kept open to each node
 # The credentials run to the first "@", so that an API key's "/" needs no escaping.
@@ -51,9 +52,7 @@ def _authorization(credentials: str, api_key: str | None) -> dict[str, str]:
     if credentials and not colon:
         raise InvalidInput("credentials in a cluster's URL are user:password@, or :API_KEY@")
     if key := api_key or (not user and password):
-        if not (key.isascii() and key.isprintable()):
-            raise InvalidInput("an API key is made of printable ASCII characters")
-        return {"authorization": f"ApiKey {key}"}
+        return {"authorization": f"ApiKey {check_key(key)}"}
     return {"authorization": basic_auth_to_header((user, password))} if user else {}
 
 

@@ -8,8 +8,7 @@ import numpy as np
 from lshknn.engines.cluster import scripts
 from lshknn.engines.cluster.client import Json
 from lshknn.engines.cluster.finders import Candidates, Finder, Probe, SketchFinder
-from lshknn.engines.cluster.layout import encoded
-from lshknn.vectors import Floats, Metric
+from lshknn.vectors import Floats, Metric, to_base64
 
 # All comes from doc values. Some versions of Elasticsearch 8 fail on ["_none_"] as a list.
 NO_SOURCE = {"_source": False, "stored_fields": "_none_", "track_total_hits": False}
@@ -21,7 +20,7 @@ def strays(generation: int) -> list[Json]:
 
 
 def distance_field(query: Floats, metric: Metric) -> Json:
-    return {"distance": {"script": {"source": scripts.distance(metric), "params": {"query": encoded(query)}}}}
+    return {"distance": {"script": {"source": scripts.distance(metric), "params": {"query": to_base64(query)}}}}
 
 
 def exact(query: Floats, metric: Metric, k: int, conditions: list[Json]) -> Json:
@@ -34,7 +33,7 @@ def reranked(
     """Rerank the best `window` candidates. Strays go ahead of them, and with `alarm`, one is then the first hit."""
     metric = finder.hasher.metric
     ahead = [{"constant_score": {"filter": clause, "boost": scripts.ALARM}} for clause in strays(finder.generation)]
-    parameters = {"query": encoded(query), "shift": 0.0, "unit": 1.0} | (_generation(finder) if alarm else {})
+    parameters = {"query": to_base64(query), "shift": 0.0, "unit": 1.0} | (_generation(finder) if alarm else {})
     if metric == "dot":
         wide = query.astype(np.float64)
         parameters |= {"shift": float(wide @ finder.hasher.centre), "unit": 1 / (float(np.linalg.norm(wide)) or 1)}
@@ -51,14 +50,14 @@ def sieved(query: Floats, k: int, conditions: list[Json], finder: SketchFinder, 
     """Measure all strays, and every member of the cells that could be within a distance, however many there are."""
     hasher = finder.hasher
     limit = min(hasher.space.score(distance, query, hasher.metric), scripts.FAR)
-    parameters = {"query": encoded(query), "limit": limit, "sketch": f"sketch{finder.slot}", **_generation(finder)}
+    parameters = {"query": to_base64(query), "limit": limit, "sketch": f"sketch{finder.slot}", **_generation(finder)}
     script = {"source": scripts.sieve(hasher.metric, hasher.bits), "params": parameters | probe.parameters}
     return _ordered(script, k, [*conditions, {"bool": {"should": [probe.members, *strays(finder.generation)]}}])
 
 
 def within(query: Floats, metric: Metric, radius: float, conditions: list[Json]) -> Json:
     """A query, not a whole body."""
-    script = {"source": scripts.within(metric), "params": {"query": encoded(query), "radius": radius}}
+    script = {"source": scripts.within(metric), "params": {"query": to_base64(query), "radius": radius}}
     return {"script_score": {"query": {"bool": {"filter": conditions}}, "script": script, "min_score": 0.5}}
 
 

@@ -7,7 +7,7 @@ searches go on in the other. A document whose slot holds another generation than
 import binascii
 import zlib
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from pydantic_core import to_json
@@ -20,7 +20,7 @@ from lshknn.engines.cluster.client import Json
 from lshknn.engines.cluster.finders import Finder
 from lshknn.filters.words import words_in
 from lshknn.values import Settings
-from lshknn.vectors import Floats
+from lshknn.vectors import Floats, to_base64
 
 _BYTES = {"type": "binary", "doc_values": True}
 _FIELDS = {
@@ -80,7 +80,7 @@ def decoded(text: str) -> bytes:
     return binascii.a2b_base64(text + "==")  # OpenSearch leaves the padding off doc values
 
 
-def encoded(data: Any) -> str:
+def _encoded(data: bytes) -> str:
     return binascii.b2a_base64(data, newline=False).decode()
 
 
@@ -109,14 +109,14 @@ def documents(records: Sequence[Record], finders: Sequence[Finder], settings: Se
             "generation0": 0,
             "generation1": 0,
             "tokens": [],
-            "vector": encoded(vector),
+            "vector": to_base64(vector),
         }
         for id, vector, _, created, updated, stored, _ in records
     ]
     for record, source in zip(records, sources, strict=True):
         if record.json:
             (metadata,) = meta.loads([record.json])
-            source |= {"json": encoded(record.json), "words": words_in(metadata), **filters.fields(metadata)}
+            source |= {"json": _encoded(record.json), "words": words_in(metadata), **filters.fields(metadata)}
             if settings.mapping:
                 source["metadata"] = _native(metadata, settings.mapping)
     vectors = np.array([record.vector for record in records])
@@ -126,7 +126,7 @@ def documents(records: Sequence[Record], finders: Sequence[Finder], settings: Se
             source[stamp], source["place"] = generation, tokens[0]
             source["tokens"] += finder.terms(tokens)
             if sketch:
-                source[sketch_field] = encoded(sketch)
+                source[sketch_field] = _encoded(sketch)
     return [to_json(source) for source in sources]
 
 

@@ -20,7 +20,7 @@ from lshknn.filters.conditions import Condition
 from lshknn.hashing.base import chunks
 from lshknn.metadata import Metadata
 from lshknn.threads import in_parallel
-from lshknn.values import Hits, Item, moment, now
+from lshknn.values import Hits, Item, now, stored_items
 from lshknn.vectors import Floats
 
 HITS_AT_ONCE, QUERIES_AT_ONCE = 10_000, 32  # in one request of a batch
@@ -75,7 +75,7 @@ class ClusterTable:
                 return None
             if not 0 < float(np.einsum("i,i", vector, vector)) <= limits.NORM**2:
                 return None
-            one = Search(state, np.ascontiguousarray(vector), deeper, filters.clauses(where))
+            one = Search(state, vector, deeper, filters.clauses(where))
             try:
                 (found,) = search.run(state, [one.nearest()], ask)
             except NotFound:
@@ -200,8 +200,4 @@ def _metadata(hits: list[Match], ask: Ask) -> list[Metadata] | None:
 
 
 def _items(records: list[Record]) -> list[Item]:
-    metadata = meta.loads([record.json for record in records])
-    return [
-        Item(record.id, record.vector.copy(), entry, moment(record.created), moment(record.updated))
-        for record, entry in zip(records, metadata, strict=True)
-    ]
+    return stored_items([(r.id, r.vector.copy(), r.json, r.created, r.updated) for r in records])

@@ -25,7 +25,7 @@ from lshknn.errors import InvalidInput
 from lshknn.filters.conditions import Condition
 from lshknn.filters.words import strings, words_in
 from lshknn.metadata import Metadata
-from lshknn.values import Item, moment
+from lshknn.values import Item, stored_items
 from lshknn.vectors import Floats
 
 
@@ -180,8 +180,4 @@ def _ids(snapshot: Snapshot, rows: NDArray[np.int32]) -> list[str]:
 
 def _items(snapshot: Snapshot, records: list[Record]) -> list[Item]:
     vectors = snapshot.vectors[snapshot.rows.find([record.serial for record in records])]
-    metadata = meta.loads([record.metadata for record in records])
-    return [
-        Item(id, vector, entry, moment(created), moment(updated))
-        for (_, id, _, created, updated), vector, entry in zip(records, vectors, metadata, strict=True)
-    ]
+    return stored_items([(r.id, v, r.metadata, r.created, r.updated) for r, v in zip(records, vectors, strict=True)])
