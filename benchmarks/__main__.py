@@ -17,7 +17,7 @@ from benchmarks import libraries, promises, report, servers, sets
 @click.option("--out", type=Path, default=Path("docs/results"), show_default=True)
 def main(names, peers, with_servers, cache, out):
     cache, results = cache.resolve(), {}
-    with lshknn.connect(cache / "lshknn") as db:
+    with lshknn.connect(cache / "lshknn", maintenance=False) as db:
         promises.load_kernels(db)
         for name in names:
             click.echo(f"{name} ...")

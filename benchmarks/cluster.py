@@ -142,7 +142,7 @@ def curves(systems, data):
 def measure(server, data):
     load_plainly(server, dataclasses.replace(data, base=data.base[:30_000]))  # warms the JVM up
     result = {"plain, empty": load_plainly(server, data)}
-    with lshknn.connect(f"opensearch+{server.url}", timeout=600) as db:
+    with lshknn.connect(f"opensearch+{server.url}", timeout=600, maintenance=False) as db:
         result["load, empty"] = load(db, data.name, data)
         shop = db[data.name]
         info, result["fit"] = timed(shop.fit)

@@ -216,7 +216,7 @@ def recalls(shop, cases):
 def measure(data, cache, cluster):
     catalogue, store, result = Catalogue(data), cache / "lshknn-filters", {}
     cases = {(is_random, share): catalogue.case(share, is_random) for is_random in (True, False) for share in SHARES}
-    with lshknn.connect(store) as db:
+    with lshknn.connect(store, maintenance=False) as db:
         shop = catalogue.load(db)
         result["first use"] = timed(lambda: shop.count({"lot": {"$lt": 0.5}}))[1]
         result["embedded"] = recalls(shop, cases)
@@ -248,7 +248,10 @@ def measure(data, cache, cluster):
             speeds = {key: speed(system, case, "fresh", lambda: None) for key, case in cases.items()}
             result |= {("pgvector", mode): speeds for mode in MODES}
     if cluster:
-        with nodes.opensearch(java="-Xms2g -Xmx2g") as (node,), lshknn.connect(f"opensearch+{node.url}") as db:
+        with (
+            nodes.opensearch(java="-Xms2g -Xmx2g") as (node,),
+            lshknn.connect(f"opensearch+{node.url}", maintenance=False) as db,
+        ):
             shop = catalogue.load(db)
             result["cluster"] = recalls(shop, cases)
             result["cluster speed"] = {

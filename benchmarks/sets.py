@@ -50,6 +50,13 @@ def fashion(folder):
     return train, test[:QUERIES]
 
 
+def fashion_categories(cache):
+    """Those of the base and of the queries, once the set has been loaded."""
+    source = cache / "sources/fashion/usr/share/datasets/fashion-mnist"
+    train, test = (read_idx(source / f"{part}-labels-idx1-ubyte.gz", 8) for part in ("train", "t10k"))
+    return train, test[:QUERIES]
+
+
 def wordnet(folder):
     """WordNet's definitions, embedded by all-MiniLM-L6-v2."""
     import onnxruntime

@@ -1,21 +1,42 @@
 """Similar-item search by locality-sensitive hashing. Start with `connect`."""
 
+from lshknn.asynchronous import AsyncCollection, AsyncDatabase, connect_async
 from lshknn.collection import Collection
 from lshknn.database import Database, connect
 from lshknn.errors import Conflict, Error, InvalidInput, NotFound, PartialWrite, Unauthorized, Unavailable
-from lshknn.values import Explanation, Hit, Hits, Info, Item, ModelInfo, Neighbors, Ranges, Written
+from lshknn.values import (
+    CalibrationInfo,
+    Evaluation,
+    Explanation,
+    Hit,
+    Hits,
+    Info,
+    Item,
+    Job,
+    Measurement,
+    ModelInfo,
+    Neighbors,
+    Ranges,
+    Written,
+)
 
 __all__ = [
+    "AsyncCollection",
+    "AsyncDatabase",
+    "CalibrationInfo",
     "Collection",
     "Conflict",
     "Database",
     "Error",
+    "Evaluation",
     "Explanation",
     "Hit",
     "Hits",
     "Info",
     "InvalidInput",
     "Item",
+    "Job",
+    "Measurement",
     "ModelInfo",
     "Neighbors",
     "NotFound",
@@ -25,4 +46,5 @@ __all__ = [
     "Unavailable",
     "Written",
     "connect",
+    "connect_async",
 ]

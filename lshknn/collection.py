@@ -1,20 +1,24 @@
 """The methods of a collection. Each makes one operation, and hands it to wherever the store runs them."""
 
 import contextlib
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
+from lshknn import plots
 from lshknn.backend import Backend
 from lshknn.hashing.model import Family
 from lshknn.operations.batches import RangeSearch, SearchBatch
-from lshknn.operations.collections import Describe, Fit, GetModel, SetModel
+from lshknn.operations.collections import Describe
+from lshknn.operations.models import Evaluate, Fit, GetModel, SetModel
 from lshknn.operations.reads import Count, Get, Scan
 from lshknn.operations.search import EsQuery, Search, SearchMany
 from lshknn.operations.writes import Delete, Update, Upsert
+from lshknn.progress import following
 from lshknn.shortcuts import Shortcuts
-from lshknn.values import Hits, Info, Item, Neighbors, Ranges, Written
+from lshknn.values import Evaluation, Hits, Info, Item, Neighbors, Ranges, Written
 
 Id = str | int
 Ids = Id | Iterable[Id]
@@ -33,12 +37,17 @@ class Collection:
     def __repr__(self) -> str:
         return f"<lshknn.Collection {self.name!r}>"
 
-    def upsert(self, ids: Ids, vectors: ArrayLike, metadata: Objects | None = None, *, wait: bool = True) -> Written:
+    def upsert(
+        self, ids: Ids, vectors: ArrayLike, metadata: Objects | None = None, *, merge: bool = False, wait: bool = True
+    ) -> Written:
         """Add items, or replace those with the same id. If one is refused, none is written.
+
+        With `merge`, the metadata is a patch, as for `update`: fields that it does not name stay as they are.
 
         shop.upsert(["sku-1", "sku-2"], vectors, [{"price": 20}, {"price": 35}])
         """
-        return self._run(self.name, Upsert.parse({"ids": ids, "vectors": vectors, "metadata": metadata, "wait": wait}))
+        columns = {"ids": ids, "vectors": vectors, "metadata": metadata}
+        return self._run(self.name, Upsert.parse({**columns, "merge": merge, "wait": wait}))
 
     def update(self, ids: Ids, patches: Objects, *, wait: bool = True) -> Written:
         """Merge a patch into each item's metadata. None removes a field.
@@ -60,19 +69,34 @@ class Collection:
 
     def scan(self, where: Where | None = None) -> Iterator[Item]:
         """All items in order of id, fetched a page at a time. One that exists throughout is seen exactly once."""
-        cursor = None
+        name, cursor = self.name, None
         while True:
-            page = self._run(self.name, Scan.parse({"cursor": cursor, "where": where}))
+            page = self._run(name, Scan.parse({"cursor": cursor, "where": where}))
             yield from page.items
-            if (cursor := page.cursor) is None:
+            name, cursor = page.collection, page.cursor
+            if cursor is None:
                 return
 
     def info(self) -> Info:
         return self._run(self.name, Describe())
 
-    def fit(self, sample: ArrayLike | None = None, family: Family = "cells", **parameters: float) -> Info:
-        """Fit hash functions to the stored vectors, or to a sample, and calibrate them. Until then, search is exact."""
-        return self._run(self.name, Fit.parse({"sample": sample, "family": family, **parameters}))
+    def fit(
+        self,
+        /,
+        sample: ArrayLike | None = None,
+        family: Family = "cells",
+        queries: ArrayLike | None = None,
+        *,
+        wait: bool = True,
+        **parameters: float,
+    ) -> Info:
+        """Fit hash functions now, to the stored vectors or to a sample. A collection also does that by itself.
+
+        Later refits keep the family, the parameters, and `queries`: real ones, for the recall target to hold for.
+        """
+        options = {"sample": sample, "family": family, "queries": queries, "wait": wait}
+        with following(self.name, lambda: self.info().job):
+            return self._run(self.name, Fit.parse({**options, **parameters}))
 
     def model(self) -> dict[str, Any]:
         """The model document, ready for `json.dump`."""
@@ -80,7 +104,31 @@ class Collection:
 
     def set_model(self, document: Mapping[str, Any]) -> Info:
         """Use the hash functions of a model document, and calibrate them on this collection."""
-        return self._run(self.name, SetModel.parse(document))
+        with following(self.name, lambda: self.info().job):
+            return self._run(self.name, SetModel.parse(document))
+
+    def evaluate(
+        self,
+        queries: ArrayLike | None = None,
+        k: int = 10,
+        *,
+        where: Where | None = None,
+        recall: float | None = None,
+        sample: int = 300,
+        plot: str | os.PathLike[str] | None = None,
+    ) -> Evaluation:
+        """Measure recall and time against exact search, for up to `sample` of the queries, or of the stored items.
+
+        report = shop.evaluate(plot="recall.png")
+        print(report.recall, report.low, report.high, report.p50_ms)
+        """
+        options = {"queries": queries, "k": k, "where": where, "recall": recall, "sample": sample}
+        figure = None if plot is None else plots.new_figure()  # first, as the library for it may be missing
+        evaluation = self._run(self.name, Evaluate.parse(options))
+        if figure and plot is not None:
+            plots.draw_evaluation(figure, self.name, evaluation)
+            plots.save(figure, plot)
+        return evaluation
 
     def search(
         self,

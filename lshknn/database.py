@@ -10,7 +10,7 @@ from lshknn.collection import Collection
 from lshknn.errors import InvalidInput
 from lshknn.local import TIMEOUT, Local, Store
 from lshknn.names import check_name
-from lshknn.operations.collections import Create, Describe, Drop, ListCollections
+from lshknn.operations.collections import Create, Describe, Drop, ListAliases, ListCollections, RemoveAlias, SetAlias
 from lshknn.remote import Remote
 from lshknn.vectors import Metric
 
@@ -23,6 +23,7 @@ def connect(
     prefix: str | None = None,
     timeout: float = TIMEOUT,
     read_only: bool = False,
+    maintenance: bool = True,
 ) -> "Database":
     """Open a folder, which is made if need be, a cluster, or a running service.
 
@@ -33,6 +34,7 @@ def connect(
 
     `ca` is a file of certificates to trust instead of the system's. `prefix` starts the names of a cluster's indices.
     `timeout` is how many seconds to wait for an answer, or for another writer of the folder.
+    Without `maintenance`, this connection leaves the fitting and checking of collections to other processes.
     """
     if not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
         raise InvalidInput("timeout must be a positive number of seconds")
@@ -43,7 +45,8 @@ def connect(
         if prefix is not None:
             raise InvalidInput("prefix is for a cluster, whose URL starts with elasticsearch+ or opensearch+")
         return Database(Remote(store, api_key=api_key, ca=ca, timeout=timeout, read_only=read_only))
-    return Database(Local(store, timeout=timeout, read_only=read_only, api_key=api_key, ca=ca, prefix=prefix))
+    access = {"api_key": api_key, "ca": ca, "prefix": prefix}
+    return Database(Local(store, timeout=timeout, read_only=read_only, maintenance=maintenance, **access))
 
 
 class Database:
@@ -77,7 +80,7 @@ class Database:
         return Collection(name, self._backend)
 
     def __contains__(self, name: object) -> bool:
-        return name in self.names()
+        return name in self.names() or name in list(self.aliases())
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.names())
@@ -89,7 +92,18 @@ class Database:
         """Delete a collection and all of its items."""
         self._run(check_name(name), Drop())
 
+    def alias(self, name: str, collection: str | None) -> None:
+        """Let a name stand for a collection, or for none. Once this returns, every handle in every process follows.
+
+        db.alias("live", "shop-v2")
+        """
+        self._run(check_name(name), RemoveAlias() if collection is None else SetAlias.parse({"collection": collection}))
+
+    def aliases(self) -> dict[str, str]:
+        return self._run("", ListAliases()).aliases
+
     def close(self) -> None:
+        """It first finishes any fit that this connection's writes have made due."""
         self._backend.close()
 
     def __enter__(self) -> Self:

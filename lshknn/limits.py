@@ -17,4 +17,5 @@ EXAMPLES = 1000  # in `like`, and in `unlike`
 DIVERSE_HITS = 500  # each is compared with all of `depth`
 BOOSTS = 16
 KEYWORDS = 100
+EVALUATED = 2500  # queries in one evaluation
 SEARCHES = 100  # in one search_many

@@ -2,6 +2,7 @@
 
 import os
 import re
+import weakref
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -10,7 +11,8 @@ from lshknn.engines.protocol import Engine, Shortcut
 from lshknn.errors import InvalidInput
 from lshknn.operations.base import Operation, Reply
 from lshknn.operations.search import Search
-from lshknn.tuning.keeper import settle
+from lshknn.tuning.keeper import Keeper
+from lshknn.tuning.lease import end_background_jobs
 
 if TYPE_CHECKING:
     from elasticsearch import Elasticsearch
@@ -54,20 +56,39 @@ class Local(Backend):
         *,
         timeout: float = TIMEOUT,
         read_only: bool = False,
-        api_key: str | None = None,
-        ca: str | None = None,
-        prefix: str | None = None,
+        maintenance: bool = True,
+        **access: str | None,
     ) -> None:
         super().__init__(read_only)
-        self.engine = _open_engine(store, timeout, read_only, {"api_key": api_key, "ca": ca, "prefix": prefix})
+        self.engine = _open_engine(store, timeout, read_only, dict.fromkeys(("api_key", "ca", "prefix")) | access)
+        self._keeper = Keeper(self.engine) if maintenance and not read_only else None
+        if self._keeper:
+            self._keeper.start()
+            weakref.finalize(self, self._keeper.end)
 
     def shortcut(self, name: str, search: Search) -> Shortcut | None:
         return search.shortcut(self.engine, name)
 
-    def close(self) -> None:
+    def close(self, finish_jobs: bool = True) -> None:
+        """A service leaves its jobs unfinished, as it must stop promptly, and takes them up when it is next started."""
         super().close()
-        settle(self.engine)
+        try:
+            if self._keeper:
+                self._keeper.end(finish_jobs)
+                self._keeper.join()
+            end_background_jobs(self.engine.tables(), finish_jobs)
+        except KeyboardInterrupt:
+            if finish_jobs:
+                self.close(finish_jobs=False)
+            raise
         self.engine.close()
 
     def _run(self, name: str, operation: Operation[Reply]) -> Reply:
-        return operation.perform(self.engine, name)
+        if keeper := self._keeper:
+            keeper.start()
+        if not (keeper and operation.churns):
+            return operation.perform(self.engine, name)
+        with keeper.writing():
+            reply = operation.perform(self.engine, name)
+            keeper.note(*operation.churn(name, reply))
+        return reply

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic_core import PydanticSerializationError, from_json, to_json
@@ -63,15 +63,24 @@ def merged(target: Any, patch: Any) -> Any:
     return result
 
 
-def patched(
-    texts: Mapping[str, bytes | None], ids: Sequence[str], patches: Sequence[Metadata]
-) -> dict[str, bytes | None]:
-    """The stored metadata of some items, by id, after those of the patches that are for them, in order."""
-    metadata = dict(zip(texts, loads(list(texts.values())), strict=True))
+class Change(NamedTuple):
+    old: Metadata
+    new: Metadata
+    text: bytes | None  # the new, as `dumps` gives it
+
+
+def patched(texts: Mapping[str, bytes | None], ids: Sequence[str], patches: Sequence[Metadata]) -> dict[str, Change]:
+    """What those of the patches that are for some items make of their stored metadata, in order. Both are by id."""
+    old = dict(zip(texts, loads(list(texts.values())), strict=True))
+    new = old.copy()
     for id, patch in zip(ids, patches, strict=True):
-        if id in metadata:
-            metadata[id] = merged(metadata[id], patch)
-    return {id: dumps(checked(entry, id)) for id, entry in metadata.items()}
+        if id in new:
+            new[id] = merged(new[id], patch)
+    changes = {id: Change(old[id], entry, dumps(entry)) for id, entry in new.items()}
+    for id, change in changes.items():
+        if len(change.text or b"") > limits.METADATA_BYTES:  # its parts were checked, so only its size can be wrong
+            checked(change.new, id)
+    return changes
 
 
 def at(value: Any, path: str) -> Iterator[Any]:

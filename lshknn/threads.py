@@ -1,7 +1,10 @@
-"""Work that is spread over threads."""
+"""Work that is spread over threads, and work in the background."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -22,3 +25,56 @@ def in_parallel(work: Callable[[Part], Result], parts: Sequence[Part], workers: 
         return [result() for result in results]
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+class _Forks:
+    """A child inherits the locks of threads that it does not have. So a fork waits until ours hold none."""
+
+    def __init__(self) -> None:
+        self.preparations: list[Callable[[], None]] = []  # run before a fork, once those threads stand still
+        self._reset()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(before=self._halt, after_in_parent=self._resume, after_in_child=self._reset)
+
+    @contextlib.contextmanager
+    def delayed(self, is_urgent: bool = False) -> Iterator[None]:
+        """Around background work. What is brief and urgent may start while a fork still waits for other work."""
+        self._enter(is_urgent)
+        try:
+            yield
+        finally:
+            self._leave()
+
+    def give_way(self) -> None:
+        """Within `delayed`, where no lock is held."""
+        if self._waiting and threading.get_ident() in self._busy:
+            self._leave()
+            self._enter(False)
+
+    def _enter(self, is_urgent: bool) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._waiting or (is_urgent and self._busy))
+            self._busy.add(threading.get_ident())
+
+    def _leave(self) -> None:
+        with self._changed:
+            self._busy.discard(threading.get_ident())
+            self._changed.notify_all()
+
+    def _halt(self) -> None:
+        with self._changed:
+            self._waiting += 1
+            self._changed.wait_for(lambda: not self._busy or threading.get_ident() in self._busy)
+        for prepare in self.preparations:
+            prepare()
+
+    def _resume(self) -> None:
+        with self._changed:
+            self._waiting -= 1
+            self._changed.notify_all()
+
+    def _reset(self) -> None:
+        self._changed, self._busy, self._waiting = threading.Condition(), set[int](), 0
+
+
+forks = _Forks()

@@ -45,28 +45,72 @@ class Settings(BaseModel):
 
 
 @dataclass(frozen=True)
+class CalibrationInfo:
+    items: int  # that the collection held when it was measured
+    queries: int  # of the user's own that it was measured with
+    unchecked: int  # items written or deleted since it was last seen to hold
+    highest_recall: dict[int, float]  # by k; a higher target gets exact search
+
+
+@dataclass(frozen=True)
 class ModelInfo:
     """A collection's hash functions, in brief."""
 
     family: str
     parameters: dict[str, int | float]
     calibrated: bool  # while False, searches are exact
+    fixed: list[str]  # the parameters that the user chose, and that refits keep
+    fitted_for: int  # items
+    drift: float  # about the share by which changes in the items have added to a search's work
+    calibration: CalibrationInfo
+
+
+@dataclass(frozen=True)
+class Job:
+    """A fit or a check of a collection, in any process. With an `error` it has ended, and the old model stands."""
+
+    step: str
+    done: float  # the share of that step
+    automatic: bool
+    started: datetime
+    error: str | None = None
 
 
 @dataclass(frozen=True)
 class Info:
     """A collection's settings and size. `model` is None before the first fit."""
 
-    name: str
+    name: str  # its own, also if it was reached through an alias
     dim: int
     metric: Metric
     recall: float
     count: int
     model: ModelInfo | None
+    job: Job | None = None
     shards: int = 1
     replicas: int | None = None
     mapping: dict[str, Any] | None = None
     index: str | None = field(default=None, compare=False)  # in a cluster, the alias of the items' index
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """Searches at one recall target, one at a time, against exact search."""
+
+    target: float
+    recall: float
+    low: float  # the ends of the recall's 95% confidence interval
+    high: float
+    p50_ms: float
+    p99_ms: float
+
+
+@dataclass(frozen=True)
+class Evaluation(Measurement):
+    k: int
+    queries: int
+    exact_ms: float  # the median time of an exact search
+    curve: list[Measurement]  # at this target and some others, in rising order
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def service(tmp_path_factory):
-    """The URL of a real `lshknn serve`."""
-    with running("serve", "--store", tmp_path_factory.mktemp("served")) as (url, _):
+    """The URL of a real `lshknn serve`, in which only a call changes a model."""
+    with running("serve", "--store", tmp_path_factory.mktemp("served"), "--no-maintenance") as (url, _):
         yield url
 
 

@@ -71,3 +71,12 @@ def wait_until_ready(url):
                 return
         time.sleep(0.1)
     raise TimeoutError(f"{url} never became ready")
+
+
+def eventually(condition, seconds=120):
+    """The first true result."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never came about"
+        time.sleep(0.05)
+    return result

@@ -18,7 +18,8 @@ from lshknn.errors import Conflict, InvalidInput, NotFound
 from lshknn.hashing.hyperplanes import MAX_BITS, MAX_TABLES
 from lshknn.names import Id, Name
 from lshknn.operations.base import Operation, Route
-from lshknn.operations.collections import Create, Describe, Drop, Fit, GetModel, SetModel
+from lshknn.operations.collections import Create, Describe, Drop
+from lshknn.operations.models import Fit, GetModel, SetModel
 from lshknn.operations.reads import Count, Counted
 from lshknn.operations.search import Search
 from lshknn.operations.writes import Upsert
@@ -139,6 +140,9 @@ class AknnIndex(Operation[Indexed]):
         _check_metric(engine, self.index)
         upsert.perform(engine, self.index)
         return {"took": _since(start), "size": len(documents)}
+
+    def churn(self, name: str, reply: Indexed) -> tuple[str, int]:
+        return self.index, reply["size"]
 
     def _make_collection(self, engine: Engine, upsert: Upsert) -> None:
         model = GetModel().perform(engine, _holder_of(self.uri))

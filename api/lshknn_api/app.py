@@ -23,9 +23,9 @@ from lshknn_api.items import ITEM_OPERATIONS
 from lshknn_api.problems import PROBLEM_TYPE, problem
 
 
-def create_app(store: Store, api_key: str | None = None) -> ASGIApp:
+def create_app(store: Store, api_key: str | None = None, *, maintenance: bool = True) -> ASGIApp:
     """The ASGI application that serves a store. Without a key, it answers only to loopback names."""
-    local, warm = Local(store), threading.Event()
+    local, warm = Local(store, maintenance=maintenance), threading.Event()
     engine = local.engine
 
     def warm_up() -> None:
@@ -37,7 +37,7 @@ def create_app(store: Store, api_key: str | None = None) -> ASGIApp:
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         threading.Thread(target=warm_up, daemon=True).start()
         yield
-        local.close()
+        local.close(finish_jobs=False)
 
     app = FastAPI(
         title="lshknn",
@@ -49,7 +49,7 @@ def create_app(store: Store, api_key: str | None = None) -> ASGIApp:
     )
     operations = (*OPERATIONS, *ITEM_OPERATIONS, *AKNN_OPERATIONS)
     for path in dict.fromkeys(kind.route.path for kind in operations):
-        endpoint = Endpoint(engine, (kind for kind in operations if kind.route.path == path))
+        endpoint = Endpoint(local, (kind for kind in operations if kind.route.path == path))
         app.router.routes.append(
             Route(path.replace("{id}", "{id:any_text}"), endpoint, methods=list(endpoint.by_method))
         )

@@ -11,7 +11,7 @@ from anyio.to_thread import run_sync
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
-from lshknn.engines.protocol import Engine
+from lshknn.backend import Backend
 from lshknn.errors import InvalidInput
 from lshknn.names import check_name
 from lshknn.operations.base import Operation
@@ -21,8 +21,8 @@ from lshknn_api.bodies import parse, read_body, send_reply, to_reply
 class Endpoint:
     """Serves the operations that share a path."""
 
-    def __init__(self, engine: Engine, operations: Iterable[type[Operation[Any]]]) -> None:
-        self._engine = engine
+    def __init__(self, backend: Backend, operations: Iterable[type[Operation[Any]]]) -> None:
+        self._backend = backend
         self._writers = CapacityLimiter(16)  # their own threads, so that a queue of them leaves reads alone
         self.by_method = {kind.route.method: kind for kind in operations}
 
@@ -44,4 +44,4 @@ class Endpoint:
             if arguments.setdefault(key, path[key]) != path[key]:
                 raise InvalidInput(f"{key}: the body names another than the path does")
         name = check_name(path["name"]) if "name" in path else ""
-        return to_reply(kind, kind.parse(arguments).perform(self._engine, name), scope, start)
+        return to_reply(kind, self._backend.run(name, kind.parse(arguments)), scope, start)

@@ -59,5 +59,8 @@ class DeleteItem(OneItem[Written]):
     def run(self, engine: Engine, name: str) -> Written:
         return self._write(Delete.parse({"ids": self.id}), engine, name)
 
+    def churn(self, name: str, reply: Written) -> tuple[str, int]:
+        return name, 1
+
 
 ITEM_OPERATIONS: tuple[type[Operation[Any]], ...] = (GetItem, UpdateItem, DeleteItem)

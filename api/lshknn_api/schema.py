@@ -14,7 +14,7 @@ from lshknn_api.problems import PROBLEM_TYPE, Problem
 
 _COUNT = {"type": "integer", "minimum": 1, "maximum": limits.K}
 _PARAMETERS = {
-    "name": {"description": "The collection.", "schema": {"type": "string", "pattern": NAME_PATTERN}},
+    "name": {"description": "The collection, or an alias.", "schema": {"type": "string", "pattern": NAME_PATTERN}},
     "type": {"description": "Any text, which the reply repeats.", "schema": {"type": "string", "minLength": 1}},
     "k1": {"description": "Candidates; 99 by default.", "schema": _COUNT},
     "k2": {"description": "Results; 10 by default.", "schema": _COUNT},

@@ -20,7 +20,7 @@ class _Commands(click.Group):
 
 
 def _option(flag: str, **settings: Any) -> Callable[[Command], Command]:
-    variable = "LSHKNN_" + flag.removeprefix("--").replace("-", "_").upper()
+    variable = "LSHKNN_" + flag.partition("/")[0].removeprefix("--").replace("-", "_").upper()
     return click.option(flag, envvar=variable, show_envvar=True, show_default=True, **settings)
 
 
@@ -42,13 +42,16 @@ def main() -> None:
 @_option("--workers", type=click.IntRange(1), default=1, help="How many processes answer.")
 @_api_key
 @_option("--api-key-file", type=click.Path(path_type=Path), help="Holds the key. It is made if it does not exist.")
-def serve(store: str, host: str, port: int, workers: int, api_key: str | None, api_key_file: Path | None) -> None:
+@_option("--maintenance/--no-maintenance", default=True, help="Fit and check collections in the background.")
+def serve(
+    store: str, host: str, port: int, workers: int, api_key: str | None, api_key_file: Path | None, maintenance: bool
+) -> None:
     """Serve a store over HTTP."""
     from lshknn.cli import serving
 
     if api_key_file and not api_key:
         api_key = serving.key_from(api_key_file)
-    serving.run(serving.listen(host, port, api_key), store, workers, api_key)
+    serving.run(serving.listen(host, port, api_key), store, workers, api_key, maintenance)
 
 
 @main.command()

@@ -18,8 +18,6 @@ def load(store: str) -> None:
         if not shop.count():
             ids = [f"article-{number}" for number in range(len(photos))]
             shop.upsert(ids, photos, [{"category": CATEGORIES[label]} for label in labels])
-        if not shop.info().model:
-            shop.fit()
 
 
 def invitation(url: str, has_key: bool) -> str:

@@ -63,9 +63,9 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def run(listener: socket.socket, store: str, workers: int, api_key: str | None) -> None:
-    Local(store).close()  # fail here with one message, not in each worker
-    os.environ.update(LSHKNN_STORE=store, LSHKNN_API_KEY=api_key or "")
+def run(listener: socket.socket, store: str, workers: int, api_key: str | None, maintenance: bool = True) -> None:
+    Local(store, maintenance=False).close()  # fail here with one message, not in each worker
+    os.environ.update(LSHKNN_STORE=store, LSHKNN_API_KEY=api_key or "", LSHKNN_MAINTENANCE=str(maintenance))
     shown = re.sub("//.*@", "//", store, flags=re.DOTALL) if is_cluster(store) else store
     click.echo(f"Serving {shown} at {url_of(listener)} until Ctrl+C.")
     if workers == 1:
@@ -78,4 +78,5 @@ def run(listener: socket.socket, store: str, workers: int, api_key: str | None) 
 
 
 def worker_app() -> ASGIApp:
-    return create_app(os.environ["LSHKNN_STORE"], os.environ["LSHKNN_API_KEY"] or None)
+    store, api_key, maintenance = (os.environ[f"LSHKNN_{name}"] for name in ("STORE", "API_KEY", "MAINTENANCE"))
+    return create_app(store, api_key or None, maintenance=maintenance == "True")

@@ -1,17 +1,18 @@
 """What an engine provides. Its arguments have been checked, and it raises lshknn's errors alone."""
 
+import time
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lshknn.errors import NotFound
+from lshknn.errors import Conflict, NotFound
 from lshknn.filters.conditions import Condition
-from lshknn.hashing.base import Effort, Hasher, Prices, Step
+from lshknn.hashing.base import Document, Effort, Hasher, Prices, Step
 from lshknn.hashing.calibration import Calibration
 from lshknn.metadata import Metadata
-from lshknn.values import Explanation, Hits, Item, Settings
+from lshknn.values import Explanation, Hits, Item, Job, Settings
 from lshknn.vectors import Floats
 
 
@@ -21,6 +22,22 @@ class WouldBlock(Exception):
 
 def no_collection(name: str) -> NotFound:
     return NotFound(f"there is no collection named {name!r}")
+
+
+def no_alias(name: str) -> NotFound:
+    return NotFound(f"there is no alias named {name!r}")
+
+
+def is_a_collection(name: str) -> Conflict:
+    return Conflict(f"{name!r} is the name of a collection, so it cannot be an alias")
+
+
+def check_unaliased(name: str, aliases: dict[str, str]) -> None:
+    """Before a drop, which must never take away what live traffic uses."""
+    if name in aliases:
+        raise Conflict(f"{name!r} is an alias of {aliases[name]!r}: to remove it, point it at no collection")
+    if pointing := [repr(alias) for alias, collection in aliases.items() if collection == name]:
+        raise Conflict(f"{name!r} is in use under the alias {', '.join(pointing)}: move or remove that first")
 
 
 def no_item(id: str | None, name: str) -> NotFound:
@@ -69,7 +86,7 @@ Shortcut = Callable[[Floats, Condition | None], Hits | None]
 
 class Status(NamedTuple):
     items: int
-    written: int  # rises by one for each vector stored; an engine may count an item once between two calibrations
+    written: int  # rises by one for each vector stored; an engine may count an item once between two checks
     hasher: Hasher | None
     calibration: Calibration | None
 
@@ -78,15 +95,32 @@ class Status(NamedTuple):
         if not (self.hasher and self.calibration and self.calibration.holds(self.items, self.written)):
             return None
         effort = self.calibration.effort(ask.steering_k, ask.recall, ask.candidates)
-        return self.hasher.careful(effort, ask.recall) if effort and ask.needs_care else effort
+        needs_care = ask.needs_care or (not ask.candidates and self.calibration.is_in_doubt(self.items, self.written))
+        return self.hasher.careful(effort, ask.recall) if effort and needs_care else effort
 
 
 class Sample(NamedTuple):
-    keys: NDArray[Any]  # by which the engine knows the items
+    keys: NDArray[Any]  # by which the engine knows the items; empty for vectors that are no items
     vectors: Floats
+
+    @classmethod
+    def of(cls, vectors: Floats) -> Self:
+        return cls(np.empty(0, np.int32), vectors)
 
     def part(self, which: Any) -> "Sample":
         return Sample(self.keys[which], self.vectors[which])
+
+
+class Claim(Document):
+    """The record of a lease on a collection."""
+
+    id: str
+    expires: float  # as `time.time` counts
+    job: Job
+
+    @property
+    def is_held(self) -> bool:
+        return time.time() < self.expires
 
 
 class View(Protocol):
@@ -99,7 +133,10 @@ class View(Protocol):
     def prices(self) -> Prices: ...
 
     def sample(self, size: int, new: bool = False) -> Sample:
-        """Up to `size` items, at random: of all, or of those stored since the calibration."""
+        """Up to `size` items, at random: of all, or of those stored since the last check."""
+
+    def queries(self) -> Floats | None:
+        """The user's own, which are kept with the hasher."""
 
     def next_efforts(self, effort: Effort | None, recall: float, k: int) -> dict[str, Step]:
         """As `Hasher.next_efforts`, for the way that this engine searches."""
@@ -110,11 +147,14 @@ class View(Protocol):
         Places that hashing leaves empty stay infinite. Were exact search to fill them, less effort would look better.
         """
 
-    def rehashed(self, hasher: Hasher) -> "View":
+    def rehashed(self, hasher: Hasher, queries: Floats | None) -> "View":
         """The items, now or as they were, under another hasher. Searches do not see it until it is published."""
 
-    def publish(self, calibration: Calibration) -> None:
-        """Store the calibration, and switch the collection to this view's hasher if it came from `rehashed`."""
+    def publish(self, calibration: Calibration, overrules: bool) -> None:
+        """Store the calibration, and switch the collection to this view's hasher if it came from `rehashed`.
+
+        Unless it overrules, it does nothing if another fit has come between.
+        """
 
 
 class Table(Protocol):
@@ -123,6 +163,7 @@ class Table(Protocol):
     It is all or nothing, or else raises PartialWrite.
     """
 
+    name: str
     settings: Settings
     searches_at_once: int  # how many threads are worth giving to a handful of searches
 
@@ -134,6 +175,12 @@ class Table(Protocol):
         self, ids: Sequence[str], vectors: Floats, metadata: Sequence[Metadata | None] | None, wait: bool
     ) -> None:
         """The ids are distinct."""
+
+    def merge(self, ids: Sequence[str], vectors: Floats, patches: Sequence[Metadata], wait: bool) -> None:
+        """As `update`, but set the vectors too, and add the items not found.
+
+        Of an id given twice, the last vector wins. One that stays the same does not count as written.
+        """
 
     def update(self, ids: Sequence[str], patches: Sequence[Metadata], wait: bool) -> list[str]:
         """Apply merge patches in order. Return the ids not found."""
@@ -150,6 +197,9 @@ class Table(Protocol):
 
     def scan(self, after: str | None, limit: int, where: Condition | None) -> list[Item]:
         """Items in order of id."""
+
+    def some_ids(self, size: int) -> list[str]:
+        """Up to so many, at random."""
 
     def search(self, queries: Floats, ask: Ask) -> Found: ...
 
@@ -170,14 +220,33 @@ class Table(Protocol):
 
     def view(self) -> View: ...
 
+    def claim(self) -> Claim | None: ...
+
+    def swap_claim(self, old: Claim | None, new: Claim | None) -> bool:
+        """In one step for all processes. False if the claim is not `old`."""
+
+    def is_untidy(self) -> bool: ...
+
+    def tidy(self) -> None:
+        """Finish or undo what a fit that was cut off has left, and give back the room of dead items."""
+
 
 class Engine(Protocol):
     """A store of collections."""
 
     def create(self, name: str, settings: Settings) -> bool:
-        """False if the name is taken."""
+        """False if a collection or an alias has the name."""
 
-    def open(self, name: str, hurried: bool = False) -> Table: ...
+    def open(self, name: str, hurried: bool = False) -> Table:
+        """By its name or an alias."""
+
+    def tables(self) -> list[Table]:
+        """Those that are open."""
+
+    def aliases(self) -> dict[str, str]: ...
+
+    def alias(self, name: str, collection: str | None) -> None:
+        """Make or move an alias, or remove it. Once this returns, `open` follows it in every process."""
 
     def revalidate(self, name: str) -> float:
         """Let go of a table that the name no longer stands for. Return the `time.monotonic` of the last such case."""

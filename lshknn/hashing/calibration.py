@@ -30,10 +30,40 @@ class Ladder(Document):
         return _between(Effort(low.reach, low.margin), Effort(high.reach, high.margin), *misses)
 
 
+class Mark(Document):
+    """A moment in a collection's life."""
+
+    count: int = Field(ge=0, description="How many items it held.")
+    written: int = Field(ge=0, description="How many had been written to it, in all.")
+
+
+class Fitness(Document):
+    """How well hash functions suit a sample of vectors."""
+
+    pairs: int = Field(ge=1)
+    collisions: int = Field(ge=0, description="The tokens that those pairs of vectors share.")
+    log_error: float = Field(description="The mean logarithm of the squared distance from a centroid.")
+
+
+class Recipe(Document):
+    """How the hash functions came about, which says when and how to fit them again."""
+
+    given: dict[str, int | float] = Field(description="The parameters that the user chose.")
+    planned: int = Field(ge=0, description="How many items they were fitted for.")
+    stored: int = Field(ge=0, description="How many there were then.")
+    baseline: Fitness | None = None
+
+
 class Calibration(Document):
     count: int = Field(ge=1, description="How many items the collection held when it was measured.")
     written: int = Field(ge=0, description="How many had been written to it by then, in all.")
     ladders: list[Ladder] = Field(description="In rising order of k.")
+    queries: int = Field(ge=0, description="How many of the user's own queries it was measured with, beside items.")
+    checked: Mark = Field(description="When it was last seen to hold.")
+    drift: float = Field(
+        ge=0, description="By what share the hash functions then suited the items worse than at first."
+    )
+    recipe: Recipe
 
     def effort(self, k: int, recall: float, candidates: int | None = None) -> Effort | None:
         """None where no measured effort is known to suffice: only exact search then keeps the promise.
@@ -56,6 +86,14 @@ class Calibration(Document):
     def holds(self, count: int, written: int) -> bool:
         """False once the collection is too unlike the one measured. Normally it is measured again well before."""
         return self.turnover(count, written) < 2
+
+    def unchecked(self, count: int, written: int) -> int:
+        """How many items have come or gone since it was last seen to hold."""
+        return written - self.checked.written + max(0, self.checked.count - count)
+
+    def is_in_doubt(self, count: int, written: int) -> bool:
+        """Enough items to move the average may be of a new kind. Normally it is checked before."""
+        return self.unchecked(count, written) > max(16, 0.05 * count)
 
     def turnover(self, count: int, written: int) -> float:
         """How far the collection has moved on since: 1 when as many items again were written, or half deleted."""

@@ -1,12 +1,13 @@
 """k-means, and the choice of one or two cells for a point."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from lshknn.hashing.base import Indices, chunks, squares
+from lshknn.progress import reporting
 from lshknn.vectors import Floats
 
 RIVALS = 4  # how many next-nearest cells compete to be a point's second
@@ -58,8 +59,8 @@ def means(points: Floats, cells: Indices) -> Floats:
     return np.array([points[members].mean(axis=0) for members in np.split(np.argsort(cells), ends[:-1])])
 
 
-def _refine(points: Floats, centroids: Floats, rounds: int) -> Floats:
-    for _ in range(rounds):
+def _refine(points: Floats, centroids: Floats, rounds: Iterable[int]) -> Floats:
+    for _ in rounds:
         centroids = means(points, nearest(points, centroids))
     return centroids
 
@@ -70,7 +71,8 @@ def kmeans(points: Floats, count: int) -> Floats:
     Coarse groups are split in proportion to their sizes first. That is far cheaper than the rounds over all
     centroids which it saves, and it leaves cells of more even size.
     """
-    groups = nearest(points, _refine(points[: 16 * count], points[: math.isqrt(count)], 8))
+    groups = nearest(points, _refine(points[: 16 * count], points[: math.isqrt(count)], range(8)))
     quotas = np.diff(np.cumsum(np.bincount(groups)) * count // len(points), prepend=0)
     parts = ((points[groups == group], quota) for group, quota in enumerate(quotas) if quota)
-    return _refine(points, np.concatenate([_refine(part, part[:quota], 6) for part, quota in parts]), 5)
+    centroids = np.concatenate([_refine(part, part[:quota], range(6)) for part, quota in parts])
+    return _refine(points, centroids, reporting("learning", range(5)))

@@ -8,6 +8,7 @@ import numpy as np
 from lshknn.hashing import kmeans
 from lshknn.hashing.base import Prices, chunks, squares
 from lshknn.hashing.sketch import NOISE, STEP, Bits
+from lshknn.progress import report
 from lshknn.vectors import Floats, Metric
 
 MAX_WIDTH = 1024
@@ -52,8 +53,10 @@ class Survey:
         strong = axes[:, : min(256, 1 + np.searchsorted(energy, 0.97 * energy[-1]))]
         coarse = points @ strong
         self.centroids = kmeans.means(points, kmeans.nearest(coarse, kmeans.kmeans(coarse, cells)))
+        report("choosing parameters")
         self._homes = kmeans.two_nearest(coarse, self.centroids @ strong)
 
+        report("choosing parameters", 0.5)
         queries = queries[: max(32, (1 << 25) // (NEAR * axes.shape[1]))]
         self._near, self._distances = self._neighbours(queries, points)
         self._noise = np.random.default_rng(0).standard_normal(self._near.shape)

@@ -4,7 +4,8 @@ from typing import Any
 
 from lshknn.operations.base import Operation
 from lshknn.operations.batches import RangeSearch, SearchBatch
-from lshknn.operations.collections import Create, Describe, Drop, Fit, GetModel, ListCollections, SetModel
+from lshknn.operations.collections import Create, Describe, Drop, ListAliases, ListCollections, RemoveAlias, SetAlias
+from lshknn.operations.models import Evaluate, Fit, GetModel, SetModel
 from lshknn.operations.reads import Count, Get, Scan
 from lshknn.operations.search import EsQuery, Search, SearchMany
 from lshknn.operations.writes import Delete, Update, Upsert
@@ -13,5 +14,7 @@ OPERATIONS: tuple[type[Operation[Any]], ...] = (
     *(Search, SearchMany, SearchBatch, RangeSearch, EsQuery),
     *(Upsert, Update, Delete),
     *(Get, Count, Scan),
-    *(ListCollections, Create, Describe, Drop, Fit, GetModel, SetModel),
+    *(ListCollections, Create, Describe, Drop),
+    *(ListAliases, SetAlias, RemoveAlias),
+    *(Fit, GetModel, SetModel, Evaluate),
 )

@@ -55,6 +55,14 @@ class Operation(BaseModel, Generic[Reply]):
     def run(self, engine: Engine, name: str) -> Reply:
         raise NotImplementedError
 
+    def churn(self, name: str, reply: Reply) -> tuple[str, int]:
+        """The collection in which it has stored or deleted vectors, and at most how many."""
+        raise NotImplementedError
+
+    @property
+    def churns(self) -> bool:
+        return type(self).churn is not Operation.churn
+
 
 @functools.cache
 def reply_adapter(kind: type[Operation[Any]]) -> TypeAdapter[Any]:

@@ -1,24 +1,25 @@
-"""Operations on whole collections and their models."""
+"""Operations on whole collections, and their aliases."""
 
 from dataclasses import dataclass
-from typing import Any, Self
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field
 
-from lshknn import vectors
-from lshknn.engines.protocol import Engine
-from lshknn.errors import Conflict, InvalidInput, NotFound, explain
-from lshknn.hashing.base import Parameters
-from lshknn.hashing.model import FAMILIES, Family, Model
+from lshknn.engines.protocol import Engine, Status, Table
+from lshknn.errors import Conflict
+from lshknn.names import Name
 from lshknn.operations.base import Operation, Route
-from lshknn.tuning.fit import fit, install
-from lshknn.values import Info, ModelInfo, Settings
-from lshknn.vectors import Matrix
+from lshknn.tuning.lease import job_of
+from lshknn.values import CalibrationInfo, Info, ModelInfo, Settings
 
 
 @dataclass
 class Names:
     names: list[str]
+
+
+@dataclass
+class Aliases:
+    aliases: dict[str, str]  # the collection of each
 
 
 @dataclass
@@ -36,16 +37,36 @@ class ListCollections(Operation[Names]):
 
 
 class Describe(Operation[Info]):
-    """Show a collection's settings, size and model."""
+    """Show a collection's settings, size and model, and any fit in progress."""
 
     route = Route("GET", "/collections/{name}", Info)
 
     def run(self, engine: Engine, name: str) -> Info:
-        table = engine.open(name)
-        count, written, hasher, calibration = table.view().status
-        calibrated = bool(calibration and calibration.ladders and calibration.holds(count, written))
-        model = ModelInfo(hasher.family, hasher.describe(), calibrated) if hasher else None
-        return Info(name=name, count=count, model=model, index=table.index, **table.settings.model_dump())
+        return describe(engine.open(name))
+
+
+def describe(table: Table) -> Info:
+    job, status = job_of(table), table.view().status  # in this order, so a job that has ended shows its model
+    settings = table.settings.model_dump()
+    return Info(name=table.name, count=status.items, model=_model_info(status), job=job, index=table.index, **settings)
+
+
+def _model_info(status: Status) -> ModelInfo | None:
+    count, written, hasher, calibration = status
+    if not (hasher and calibration):
+        return None
+    highest = {ladder.k: round(ladder.rungs[-1].recall, 4) for ladder in calibration.ladders}
+    return ModelInfo(
+        hasher.family,
+        hasher.describe(),
+        calibrated=bool(calibration.ladders) and calibration.holds(count, written),
+        fixed=sorted(calibration.recipe.given),
+        fitted_for=calibration.recipe.planned,
+        drift=round(calibration.drift, 3),
+        calibration=CalibrationInfo(
+            calibration.count, calibration.queries, calibration.unchecked(count, written), highest
+        ),
+    )
 
 
 class Create(Operation[Info], Settings):
@@ -53,22 +74,22 @@ class Create(Operation[Info], Settings):
 
     route = Route("PUT", "/collections/{name}", Info, writes=True)
 
-    exist_ok: bool = Field(False, description="Accept a collection of this name, if it has the same settings.")
+    exist_ok: bool = Field(False, description="Accept a collection or alias of this name, with the same settings.")
 
     def run(self, engine: Engine, name: str) -> Info:
         settings = Settings(**self.model_dump(exclude={"exist_ok"}))
         if not engine.create(name, settings):
-            if not self.exist_ok:
-                raise Conflict(f"a collection named {name!r} already exists")
             engine.revalidate(name)
-            found = engine.open(name).settings
-            if other := [f"{key}={value!r}" for key, value in found if value != getattr(settings, key)]:
+            table = engine.open(name)
+            if not self.exist_ok:
+                raise Conflict(f"{'a collection' if table.name == name else 'an alias'} named {name!r} already exists")
+            if other := [f"{key}={value!r}" for key, value in table.settings if value != getattr(settings, key)]:
                 raise Conflict(f"{name!r} already exists, with {', '.join(other)}")
         return Describe().run(engine, name)
 
 
 class Drop(Operation[Dropped]):
-    """Delete a collection and all of its items."""
+    """Delete a collection and all of its items. One that has an alias is refused."""
 
     route = Route("DELETE", "/collections/{name}", Dropped, writes=True)
 
@@ -77,66 +98,32 @@ class Drop(Operation[Dropped]):
         return Dropped(name)
 
 
-def _with_parameters(schema: dict[str, Any]) -> None:
-    """List the parameters of all families beside the fields. `Fit` checks them against the one that is chosen."""
-    schema["additionalProperties"] = False
-    for family, kind in FAMILIES.items():
-        for name, field in kind.takes.model_json_schema()["properties"].items():
-            choices = schema["properties"].setdefault(name, {"anyOf": []})["anyOf"]
-            choices.append({**field, "description": f"For `{family}`. {field['description']}"})
+class ListAliases(Operation[Aliases]):
+    """List all aliases."""
+
+    route = Route("GET", "/aliases", Aliases)
+
+    def run(self, engine: Engine, name: str) -> Aliases:
+        return Aliases(engine.aliases())
 
 
-class Fit(Operation[Info], extra="allow", json_schema_extra=_with_parameters):
-    """Fit hash functions, index all items with them, and calibrate. Parameters left out are picked from the data."""
+class SetAlias(Operation[Aliases]):
+    """Make an alias, or move it in one step. Once this returns, every process follows it."""
 
-    route = Route("POST", "/collections/{name}/fit", Info, writes=True, slow=True)
+    route = Route("PUT", "/aliases/{name}", Aliases, writes=True)
 
-    sample: Matrix | None = Field(None, description="Vectors to learn from; by default, the stored ones.")
-    family: Family = "cells"
+    collection: Name = Field(description="A collection, or another alias for the collection that it now names.")
 
-    @model_validator(mode="after")
-    def _parameters_suit_family(self) -> Self:
-        self.__pydantic_extra__ = self._parameters().model_dump(exclude_unset=True)
-        return self
-
-    def _parameters(self) -> Parameters:
-        kind = FAMILIES[self.family].takes
-        try:
-            return kind.model_validate(self.model_extra or {})
-        except ValidationError as error:
-            raise InvalidInput(f"{explain(error)} (`{self.family}` takes {', '.join(kind.model_fields)})") from None
-
-    def run(self, engine: Engine, name: str) -> Info:
-        table, sample = engine.open(name), self.sample
-        if sample is not None:
-            sample = vectors.check(sample, table.settings.dim, table.settings.metric, "sample vector {}".format)
-        fit(table, FAMILIES[self.family], self._parameters(), sample)
-        return Describe().run(engine, name)
+    def run(self, engine: Engine, name: str) -> Aliases:
+        engine.alias(name, self.collection)
+        return Aliases(engine.aliases())
 
 
-class GetModel(Operation[Model]):
-    """Read the model document."""
+class RemoveAlias(Operation[Aliases]):
+    """Remove an alias. Its collection stays."""
 
-    route = Route("GET", "/collections/{name}/model", Model)
+    route = Route("DELETE", "/aliases/{name}", Aliases, writes=True)
 
-    def run(self, engine: Engine, name: str) -> Model:
-        status = engine.open(name).view().status
-        if status.hasher is None:
-            raise NotFound(f"{name!r} has no model yet: fit it first")
-        return Model.model_validate({"format": 1, "hasher": status.hasher, "calibration": status.calibration})
-
-
-class SetModel(Operation[Info], Model):
-    """Install a model document. Its calibration is measured anew, on this collection's items."""
-
-    route = Route("PUT", "/collections/{name}/model", Info, writes=True, slow=True)
-
-    def run(self, engine: Engine, name: str) -> Info:
-        table, hasher = engine.open(name), self.hasher
-        if (hasher.dim, hasher.metric) != (table.settings.dim, table.settings.metric):
-            raise InvalidInput(
-                f"the model is for {hasher.dim} dimensions under {hasher.metric},"
-                f" but the collection has {table.settings.dim} under {table.settings.metric}"
-            )
-        install(table.view(), hasher)
-        return Describe().run(engine, name)
+    def run(self, engine: Engine, name: str) -> Aliases:
+        engine.alias(name, None)
+        return Aliases(engine.aliases())

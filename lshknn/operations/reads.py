@@ -21,6 +21,7 @@ class Items:
 class Page:
     items: list[Item]
     cursor: str | None  # None on the last page
+    collection: str  # to ask for the next page, as an alias may move meanwhile
 
 
 @dataclass
@@ -60,5 +61,5 @@ class Scan(Operation[Page]):
     where: Where | None = None
 
     def run(self, engine: Engine, name: str) -> Page:
-        items = engine.open(name).scan(self.cursor, self.limit + 1, condition_of(self.where))
-        return Page(items[: self.limit], items[self.limit - 1].id if len(items) > self.limit else None)
+        items = (table := engine.open(name)).scan(self.cursor, self.limit + 1, condition_of(self.where))
+        return Page(items[: self.limit], items[self.limit - 1].id if len(items) > self.limit else None, table.name)

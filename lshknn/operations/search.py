@@ -9,7 +9,7 @@ from lshknn import limits, vectors
 from lshknn import metadata as meta
 from lshknn.engines.protocol import Ask, Engine, Shortcut, Table, WouldBlock, no_item
 from lshknn.errors import Error, InvalidInput
-from lshknn.filters.conditions import EVERYTHING
+from lshknn.filters.conditions import EVERYTHING, Condition
 from lshknn.filters.syntax import FieldPath, Where, condition_of
 from lshknn.names import Id
 from lshknn.operations.base import Operation, Reply, Route
@@ -18,7 +18,7 @@ from lshknn.ranking.shelf import Shape, shelf
 from lshknn.ranking.taste import Example, Examples, Taste, taste
 from lshknn.threads import in_parallel
 from lshknn.values import Explanation, Hits, Settings
-from lshknn.vectors import Vector
+from lshknn.vectors import Floats, Vector
 
 HURRIED_HITS, HURRIED_FLOATS = 200, 20_000  # past these, making the reply takes too long for an event loop
 
@@ -82,7 +82,16 @@ class Search(Nearest[Hits], Shape):
             return None
         table = engine.open(name, hurried)
         ask = self._ask(table.settings, hurried)
-        return table.shortcut(ask._replace(where=EVERYTHING if self.where else None))  # it is given a filter each time
+        repeat = table.shortcut(ask._replace(where=EVERYTHING if self.where else None))  # it gets a filter each time
+
+        def through_alias(vector: Floats, where: Condition | None) -> Hits | None:
+            try:
+                is_unmoved = engine.open(name, hurried) is table
+            except (WouldBlock, Error):
+                return None
+            return repeat(vector, where) if is_unmoved else None
+
+        return repeat if name == table.name else through_alias
 
     def run(self, engine: Engine, name: str, hurried: bool = False) -> Hits:
         """A hurried search takes about a millisecond at most, or else raises WouldBlock."""
@@ -143,7 +152,7 @@ class Search(Nearest[Hits], Shape):
             if not (like or self.unlike):
                 return Taste(vector, items, [])
             like = [*like, Example(vector=vector)]
-        query, own_items, missing = taste(engine, name, like, self.unlike or [])
+        query, own_items, missing = taste(engine, table, like, self.unlike or [])
         return Taste(query, items + own_items, missing)
 
 
@@ -155,13 +164,15 @@ class SearchMany(Operation[list[Hits]]):
     queries: list[Search] = Field(max_length=limits.SEARCHES)
 
     def run(self, engine: Engine, name: str) -> list[Hits]:
+        table = engine.open(name)  # once, as an alias may move meanwhile
+
         def search(i: int) -> Hits:
             try:
-                return self.queries[i].run(engine, name)
+                return self.queries[i].run(engine, table.name)
             except Error as error:
                 raise type(error)(f"queries[{i}]: {error}") from None
 
-        return in_parallel(search, range(len(self.queries)), engine.open(name).searches_at_once)
+        return in_parallel(search, range(len(self.queries)), table.searches_at_once)
 
 
 class EsQuery(Nearest[dict[str, Any]]):

@@ -14,7 +14,6 @@ from lshknn.mapping import check_values
 from lshknn.metadata import Metadata
 from lshknn.names import ID_SCHEMA, Ids, as_id, is_bare
 from lshknn.operations.base import Operation, Route
-from lshknn.tuning.keeper import keep_calibrated
 from lshknn.values import Settings, Written
 from lshknn.vectors import MATRIX_JSON, VECTOR_SCHEMA, Floats
 
@@ -66,7 +65,11 @@ def _or_item_by_item(schema: dict[str, Any], kind: type["ColumnWrite"]) -> None:
     fields = {field: field_schema for field, (_, field_schema) in kind.columns.items()}
     required = [field for field, (column, _) in kind.columns.items() if column in schema["required"]]
     item = {"type": "object", "properties": fields, "required": required, "additionalProperties": False}
-    properties = {"items": {"type": "array", "items": item}, "wait": schema["properties"]["wait"]}
+    options = schema["properties"].keys() - {column for column, _ in kind.columns.values()}
+    properties = {
+        "items": {"type": "array", "items": item},
+        **{key: schema["properties"][key] for key in sorted(options)},
+    }
     by_column = {key: schema.pop(key) for key in ("type", "properties", "required", "additionalProperties")}
     by_item = {**by_column, "properties": properties, "required": ["items"]}
     schema["anyOf"] = [{"title": "Item by item", **by_item}, {"title": "Column by column", **by_column}]
@@ -136,19 +139,25 @@ class Upsert(ColumnWrite):
 
     vectors: Annotated[Floats, PlainValidator(_vector_column), *MATRIX_JSON]
     metadata: Objects | None = None
+    merge: bool = Field(False, description="Merge the metadata into what an item has, as an update does.")
 
     def run(self, engine: Engine, name: str) -> Written:
         table, ids, metadata = engine.open(name), self.ids, self.metadata
         settings = table.settings
         matrix = vectors.check(self.vectors, settings.dim, settings.metric, lambda i: f"the vector of item {ids[i]!r}")
         _check_mapped(settings, ids, metadata)
+        if self.merge and ids:
+            table.merge(ids, matrix, metadata or [{}] * len(ids), self.wait)
+            return Written(len(set(ids)), [])
         if len(set(ids)) < len(ids):
             last = list({id: i for i, id in enumerate(ids)}.values())
             ids, matrix, metadata = [ids[i] for i in last], matrix[last], metadata and [metadata[i] for i in last]
         if ids:
             table.upsert(ids, matrix, metadata, self.wait)
-            keep_calibrated(engine, table, len(ids))
         return Written(len(ids), [])
+
+    def churn(self, name: str, reply: Written) -> tuple[str, int]:
+        return name, reply.count
 
 
 class Update(ColumnWrite):
@@ -180,10 +189,10 @@ class Delete(Write):
         table, ids = engine.open(name), list(dict.fromkeys(self.ids or ()))
         if self.where is None:
             missing = table.delete(ids, self.wait) if ids else []
-            written = Written(len(ids) - len(missing), missing)
-        elif (condition := condition_of(self.where)) is None:
+            return Written(len(ids) - len(missing), missing)
+        if (condition := condition_of(self.where)) is None:
             raise InvalidInput("where: it has no condition, and would delete every item; for that, drop the collection")
-        else:
-            written = Written(table.delete_where(condition, self.wait), [])
-        keep_calibrated(engine, table, written.count)
-        return written
+        return Written(table.delete_where(condition, self.wait), [])
+
+    def churn(self, name: str, reply: Written) -> tuple[str, int]:
+        return name, reply.count

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WrapValidator, model_validator
 
 from lshknn import limits, vectors
-from lshknn.engines.protocol import Engine
+from lshknn.engines.protocol import Engine, Table
 from lshknn.errors import InvalidInput, NotFound
 from lshknn.hashing.space import directions
 from lshknn.names import Id, Name, is_bare
@@ -54,14 +54,17 @@ class Taste(NamedTuple):
     missing: list[str]  # the ids that were not found
 
 
-def taste(engine: Engine, name: str, like: Sequence[Example], unlike: Sequence[Example]) -> Taste:
+def taste(engine: Engine, table: Table, like: Sequence[Example], unlike: Sequence[Example]) -> Taste:
     """The weighted mean of what is liked, moved on by the mean of the weighted steps from what is not to there."""
-    settings, stored, missing = engine.open(name).settings, dict[tuple[str, str], Item](), list[str]()
+    name, settings, stored, missing = table.name, table.settings, dict[tuple[str, str], Item](), list[str]()
     wanted = dict.fromkeys((entry.collection or name, entry.id) for entry in (*like, *unlike) if entry.id is not None)
+    own_names = set[str]()
     for collection in dict.fromkeys(collection for collection, _ in wanted):
         if collection != name:
             engine.revalidate(collection)
-        items = engine.open(collection).get([id for holder, id in wanted if holder == collection])
+        if (source := table if collection == name else engine.open(collection)) is table:  # perhaps by an alias
+            own_names.add(collection)
+        items = source.get([id for holder, id in wanted if holder == collection])
         stored |= {(collection, item.id): item for item in items}
 
     def gather(label: str, examples: Sequence[Example]) -> tuple[np.ndarray, np.ndarray]:
@@ -84,4 +87,5 @@ def taste(engine: Engine, name: str, like: Sequence[Example], unlike: Sequence[E
     if len(unliked):
         query += pushes @ (query - unliked) / len(unliked)
     checked = vectors.check_one(vectors.as_vector(query), settings.dim, settings.metric, "the blend of the examples")
-    return Taste(checked, [item for (holder, _), item in stored.items() if holder == name], [*dict.fromkeys(missing)])
+    own_items = [item for (holder, _), item in stored.items() if holder in own_names]
+    return Taste(checked, own_items, [*dict.fromkeys(missing)])

@@ -1,1 +1,1 @@
-"""Fitting and calibration, for any engine."""
+"""Fitting, calibration, and doing both again as a collection changes, for any engine."""

@@ -1,31 +1,65 @@
-"""Measure what effort buys what recall, with stored items as queries and exact search as the truth."""
+"""Measure what effort buys what recall, with stored items and the user's own queries, against exact search."""
+
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lshknn.engines.protocol import Sample, View
-from lshknn.hashing.base import Effort, held_out
-from lshknn.hashing.calibration import Calibration, Ladder, Rung
+from lshknn.hashing.base import Effort, chunks, held_out
+from lshknn.hashing.calibration import Calibration, Ladder, Mark, Recipe, Rung
+from lshknn.progress import report
+from lshknn.tuning import drift
 
 # By k. One hit says less about a query's recall than many do.
 QUERIES = {1: 2000, 3: 1000, 10: 1000, 30: 400, 100: 250, 300: 100, 1000: 50}
-FEWEST_QUERIES = 50
+FEWEST_QUERIES, MOST_QUERIES = 50, max(QUERIES.values())
 STANDARD_ERRORS = 3  # how far below the measured recall a rung is placed
 TOP = 0.998  # so few queries cannot vouch for more; higher targets get exact search
 
 
-def calibrate(view: View) -> Calibration:
-    count, written, _, _ = view.status
-    sample = view.sample(4 * max(QUERIES.values()))
-    queries = sample.part(held_out(sample.vectors))
+class Exam(NamedTuple):
+    """Queries of one kind, and the distances of the true nearest for the first so many."""
+
+    queries: Sample
+    truth: NDArray[np.float64]
+
+    def deepened(self, view: View, k: int, pause: Callable[[], None]) -> "Exam":
+        """For a smaller k, which takes more queries."""
+        rest, truths = self.queries.part(slice(len(self.truth), QUERIES[k])), [self.truth[:, :k]]
+        for part in chunks(len(rest.vectors), 1, 256):
+            pause()
+            truths.append(view.trial(rest.part(part), k, None))
+        return Exam(self.queries, np.vstack(truths))
+
+
+def calibrate(view: View, recipe: Recipe) -> Calibration:
+    count, written, hasher, _ = view.status
+    assert hasher
+    sample, own = view.sample(drift.SAMPLE), view.queries()
+    kinds = [sample.part(held_out(sample.vectors)), *([] if own is None else [Sample.of(own)])]
+    exams = [Exam(queries, np.empty((0, max(QUERIES)))) for queries in kinds]
     ladders: list[Ladder] = []
-    truth = np.empty((0, max(QUERIES)))
+
+    def pause() -> None:
+        report("calibrating", len(ladders) / len(QUERIES))
+
     for k in sorted(QUERIES, reverse=True):  # deepest first, as each exact answer serves every smaller k too
         # A k with no ladder gets exact search, which is as fast where k is much of the collection.
-        if 8 * k < count and len(queries.keys) >= FEWEST_QUERIES:
-            truth = np.vstack([truth[:, :k], view.trial(queries.part(slice(len(truth), QUERIES[k])), k, None)])
-            ladders.insert(0, _climb(view, queries.part(slice(len(truth))), truth))
-    return Calibration(count=max(count, 1), written=written, ladders=ladders)
+        if 8 * k < count and len(kinds[0].vectors) >= FEWEST_QUERIES:
+            exams = [exam.deepened(view, k, pause) for exam in exams]
+            ladders.insert(0, _climb(view, exams, k, pause))
+    fitness = drift.fitness(hasher, sample.vectors)
+    return Calibration(
+        count=max(count, 1),
+        written=written,
+        ladders=ladders,
+        queries=0 if own is None else len(own),
+        checked=Mark(count=count, written=written),
+        drift=drift.drift(recipe.baseline, fitness),
+        recipe=recipe.model_copy(update={"baseline": recipe.baseline or fitness}),
+    )
 
 
 def recalls(view: View, queries: Sample, effort: Effort, truth: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -33,19 +67,26 @@ def recalls(view: View, queries: Sample, effort: Effort, truth: NDArray[np.float
     return np.asarray((view.trial(queries, truth.shape[1], effort) <= truth[:, -1:]).mean(axis=1))
 
 
-def _climb(view: View, queries: Sample, truth: NDArray[np.float64]) -> Ladder:
-    """Raise the effort step by step, each time in the way that has lately bought the most recall for its cost."""
-    k = truth.shape[1]
+def _climb(view: View, exams: list[Exam], k: int, pause: Callable[[], None]) -> Ladder:
+    """Raise the effort step by step, each time in the way that has lately bought the most recall for its cost.
+
+    The hardest kind of query counts, so a search by id meets the target as well as one of the user's own kind.
+    """
     rungs: list[Rung] = []
     effort, recall, gains = None, 0.0, dict[str, float]()
     while recall < TOP and (steps := view.next_efforts(effort, recall, k)):
+        pause()
         way = max(steps, key=lambda name: gains.get(name, 1) / steps[name].cost)
         effort = steps[way].effort
-        found = recalls(view, queries, effort, truth)
-        gain, recall = max(float(found.mean()) - recall, 0), float(found.mean())
+        results = [recalls(view, queries.part(slice(len(truth))), effort, truth) for queries, truth in exams]
+        reached = min(float(found.mean()) for found in results)
+        gain, recall = max(reached - recall, 0), reached
         gains[way] = 0.7 * gain + 0.3 * gains.get(way, 1e-3)  # smoothed, so that one barren step shuts no way out
-        # Even a sample with no miss at all leaves room for some: hence the last term.
-        bound = recall - STANDARD_ERRORS * float(found.std()) / len(found) ** 0.5 - 1 / (len(found) * k**0.5)
-        if not rungs or bound > rungs[-1].recall:
+        if (bound := min(_at_least(found, k) for found in results)) > (rungs[-1].recall if rungs else -np.inf):
             rungs.append(Rung(recall=bound, reach=effort.reach, margin=effort.margin))
     return Ladder(k=k, rungs=rungs)
+
+
+def _at_least(found: NDArray[np.float64], k: int) -> float:
+    # Even a sample with no miss at all leaves room for some: hence the last term.
+    return float(found.mean() - STANDARD_ERRORS * found.std() / len(found) ** 0.5 - 1 / (len(found) * k**0.5))

@@ -26,14 +26,14 @@ def proxy(server):
 @pytest.fixture
 def db(proxy, prefix):
     """A connection through the proxy."""
-    with lshknn.connect(f"elasticsearch+http://{proxy.address}", prefix=prefix) as db:
+    with lshknn.connect(f"elasticsearch+http://{proxy.address}", prefix=prefix, maintenance=False) as db:
         yield db
 
 
 @pytest.fixture
 def other(server, prefix):
     """Another connection to the same store, straight to the server."""
-    with lshknn.connect(f"opensearch+{server}", prefix=prefix) as db:
+    with lshknn.connect(f"opensearch+{server}", prefix=prefix, maintenance=False) as db:
         yield db
 
 

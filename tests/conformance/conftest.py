@@ -17,8 +17,11 @@ def store(request, tmp_path_factory):
 
 @pytest.fixture
 def db(store):
-    with lshknn.connect(store) as db:
+    """Without maintenance, so that only a call changes a model. test_live.py has the rest."""
+    with lshknn.connect(store, maintenance=False) as db:
         yield db
+        for name in db.aliases():
+            db.alias(name, None)
         for name in db.names():
             db.drop(name)
 

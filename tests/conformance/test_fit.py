@@ -45,13 +45,12 @@ def test_a_fit_from_a_sample_meets_the_target_as_items_arrive_and_go(create):
         assert recall_of(shop.search_batch(queries).ids, vectors[:end], queries, "l2") >= 0.97
     shop.delete(range(500, 8000))
     assert recall_of(shop.search_batch(queries).ids, vectors[:500], queries, "l2") >= 0.97
-    assert shop.info().model.calibrated
 
 
 @pytest.mark.parametrize(
     ("metric", "count", "scale", "shift"), [("dot", 200, 1, 3), ("dot", 1500, 1, 50), ("l2", 1500, 0.2, 0)]
 )
-def test_the_target_holds_after_items_of_a_new_kind_arrive(create, metric, count, scale, shift):
+def test_the_target_holds_for_items_of_a_new_kind_before_any_check(create, metric, count, scale, shift):
     rng = np.random.default_rng(0)
     old, new = rng.normal(size=(2, 4000, 24)), rng.normal(size=(2, count, 24)) * scale + shift
     shop = create(old[0], metric, "cells")
@@ -90,8 +89,10 @@ def test_a_model_document_carries_the_hash_functions_to_another_collection(creat
     first, second = create(vectors, family=family), create(vectors)
     document = json.loads(json.dumps(first.model()))
     assert (document["format"], document["hasher"]["family"]) == (1, family)
-    assert second.set_model(document).model == first.info().model
-    assert second.model() == document
+    installed = second.set_model(document).model
+    assert installed.parameters == first.info().model.parameters
+    assert installed.fixed == sorted(installed.parameters)
+    assert second.model()["hasher"] == document["hasher"]
     assert second.search_batch(queries, recall=0.6).ids.tolist() == first.search_batch(queries, recall=0.6).ids.tolist()
 
 

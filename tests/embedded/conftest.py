@@ -12,7 +12,7 @@ def vectors():
 @pytest.fixture
 def shop(tmp_path, vectors):
     """A fitted collection named "shop" in `tmp_path`, whose ids are the positions in `vectors`."""
-    with lshknn.connect(tmp_path) as db:
+    with lshknn.connect(tmp_path, maintenance=False) as db:
         shop = db.create("shop", dim=24, metric="l2")
         shop.upsert(range(len(vectors)), vectors, [{"n": i} for i in range(len(vectors))])
         shop.fit()

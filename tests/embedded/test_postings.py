@@ -18,7 +18,7 @@ def test_each_version_keeps_its_entries_whatever_is_added_later(batches):
     for lists in batches:
         entries = [[row, row * 7 % 100] for row in range(count, count + len(lists))]
         count += len(lists)
-        postings = postings.added(np.array(lists), np.array(entries, np.uint32))
+        postings = postings.added([(np.array(lists)[p], np.array(entries, np.uint32)[p]) for p in np.s_[:9, 9:]])
         expected = [
             old + [e for e, to in zip(entries, lists, strict=True) if to == i] for i, old in enumerate(expected)
         ]

@@ -9,6 +9,7 @@ from lshknn.engines.cluster.client import Json, shortfall
 from lshknn.engines.cluster.layout import RECORD_FIELDS, Record, record_of
 from lshknn.engines.cluster.state import State
 from lshknn.errors import Error, Unavailable
+from lshknn.progress import report
 
 IDS_AT_ONCE = 1000
 PAGE_FLOATS = 1 << 20
@@ -28,8 +29,8 @@ def records(state: State, ids: Sequence[str]) -> list[Record]:
     return [record_of(document) for document in fetch(state, ids, RECORD_FIELDS)]
 
 
-def pages(state: State, query: Json, fields: list[str], **options: Any) -> Iterator[list[Json]]:
-    """The hits of a query at one moment, with these doc values, in no order.
+def pages(state: State, query: Json, fields: list[str], step: str = "", **options: Any) -> Iterator[list[Json]]:
+    """The hits of a query at one moment, with these doc values, in no order. A job reports them as its `step`.
 
     A scroll, as it takes time in proportion to the hits, and the two servers' points in time differ.
     """
@@ -40,9 +41,11 @@ def pages(state: State, query: Json, fields: list[str], **options: Any) -> Itera
     reply = client.call(
         doing, "POST", target, body | {"docvalue_fields": fields, "seq_no_primary_term": True}, has="hits"
     ).body
-    left = reply["hits"]["total"]["value"]
+    left = total = reply["hits"]["total"]["value"]
     try:
         while hits := reply["hits"]["hits"]:
+            if step:
+                report(step, 1 - left / total)
             yield hits
             if (left := left - len(hits)) <= 0:
                 break

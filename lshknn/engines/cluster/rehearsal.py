@@ -6,7 +6,6 @@ take them from the shop's own searches.
 
 import mmap
 import tempfile
-from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -42,7 +41,7 @@ class Copy(NamedTuple):
         refresh(state)
         try:
             with tempfile.TemporaryFile() as file:
-                for hits in reads.pages(state, {"match_all": {}}, ["vector", "stored", "lot"]):
+                for hits in reads.pages(state, {"match_all": {}}, ["vector", "stored", "lot"], step="reading"):
                     file.writelines(decoded(hit["fields"]["vector"][0]) for hit in hits)
                     numbers.append(np.array([hit["fields"]["stored"] + hit["fields"]["lot"] for hit in hits]))
                 file.flush()
@@ -59,8 +58,7 @@ class Copy(NamedTuple):
 
     def indexed(self, finder: Finder) -> Snapshot:
         index: Index = _FixedEffort(finder) if isinstance(finder, SketchFinder) else index_for(finder.hasher)
-        bare = Snapshot.of(self.vectors, finder.hasher.metric)
-        return replace(bare, index=index, postings=index.no_postings()).indexed(self.by_lot)
+        return Snapshot.of(self.vectors, finder.hasher.metric).rehashed(index, self.by_lot)
 
 
 class _FixedEffort(SketchIndex):

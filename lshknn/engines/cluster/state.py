@@ -55,9 +55,10 @@ class State:
         self.name, self.index, self.settings = entry.name, entry.index, entry.settings
         self._finders: dict[int, Finder] = {}
         self._survey: tuple[float, Survey] | None = None
+        self.hidden_until = 0.0  # some of this process's writes may not be searchable before this `time.monotonic`
 
-    def entry(self) -> Versioned:
-        found = self.catalogue.find(self.name)
+    def entry(self) -> Versioned[Entry]:
+        found = self.catalogue.collection(self.name)
         if not found or found.entry.index != self.index:
             raise no_collection(self.name)
         return found
@@ -79,7 +80,7 @@ class State:
         if finder:
             queries += [{"range": {"stored": {"gt": entry.measured}}}, {"bool": {"should": bodies.strays(entry.live)}}]
         count, newer, strays = [*self.count(queries), 0, 0][:3]
-        written = calibration.written + newer if calibration else count
+        written = calibration.checked.written + newer if calibration else count
         survey = Survey(
             entry, finder, Status(count, written, finder.hasher if finder else None, calibration), strays, {}
         )
@@ -104,5 +105,5 @@ class State:
     def _finder(self, entry: Entry, generation: int) -> Finder | None:
         if finder := self._finders.get(generation):
             return finder
-        hasher = self.catalogue.hasher(entry, generation)
-        return finder_for(hasher, generation) if hasher else None
+        stored = self.catalogue.generation(entry, generation)
+        return finder_for(stored.hasher, generation) if stored else None

@@ -5,13 +5,13 @@ import re
 import time
 import uuid
 
-from lshknn.engines.cluster import address, layout
-from lshknn.engines.cluster.catalogue import Catalogue, Entry
+from lshknn.engines.cluster import address, layout, state
+from lshknn.engines.cluster.catalogue import Alias, Catalogue, Entry
 from lshknn.engines.cluster.client import Client
 from lshknn.engines.cluster.state import State
 from lshknn.engines.cluster.table import ClusterTable
 from lshknn.engines.cluster.transports import Nodes, OwnClient, Transport
-from lshknn.engines.protocol import WouldBlock, no_collection
+from lshknn.engines.protocol import Table, WouldBlock, check_unaliased, is_a_collection, no_alias, no_collection
 from lshknn.errors import Error, InvalidInput, NotFound, Unavailable
 from lshknn.values import Settings
 
@@ -37,34 +37,65 @@ class ClusterEngine:
         self._client = Client(transport, timeout)
         self._catalogue = Catalogue(self._client, self._prefix)
         self._tables: dict[str, ClusterTable] = {}
+        self._aliased: dict[str, tuple[float, ClusterTable]] = {}  # with the `time.monotonic` until which it holds
         self._last_stale = 0.0
 
     def create(self, name: str, settings: Settings) -> bool:
-        if self._catalogue.find(name):
-            return False
-        entry = Entry(name=name, index=f"{self._prefix}-{name.lower()}-{uuid.uuid4().hex[:12]}", settings=settings)
-        self._client.create_index(
-            f"creating {name!r}", f"{entry.index}-items", layout.definition(entry.index, settings)
-        )
-        if added := self._catalogue.add(entry):
-            self._tables[name] = ClusterTable(State(self._client, self._catalogue, entry))
-        else:
+        if not self._catalogue.find(name):
+            index = f"{self._prefix}-{name.lower()}-{uuid.uuid4().hex[:12]}"
+            entry = Entry(name=name, index=index, settings=settings)
+            self._client.create_index(f"creating {name!r}", f"{index}-items", layout.definition(index, settings))
+            if self._catalogue.put(name, entry, None):
+                self._tables[name] = ClusterTable(State(self._client, self._catalogue, entry))
+                return True
             self._delete_index(entry)
-        return added
+        return False
 
     def open(self, name: str, hurried: bool = False) -> ClusterTable:
         if hurried:
             raise WouldBlock
-        if not (table := self._tables.get(name)):
-            if not (found := self._catalogue.find(name)):
-                raise no_collection(name)
-            table = self._tables.setdefault(name, ClusterTable(State(self._client, self._catalogue, found.entry)))
+        if table := self._tables.get(name):
+            return table
+        start, (until, known) = time.monotonic(), self._aliased.get(name, (0.0, None))
+        if known and start < until:
+            return known
+        if not (found := self._catalogue.find(name)):
+            raise no_collection(name)
+        if isinstance(found.entry, Entry):
+            return self._table(found.entry)
+        if not (target := self._catalogue.collection(found.entry.collection)):
+            raise no_collection(found.entry.collection)
+        self._aliased[name] = start + state.FRESH_SECONDS, (table := self._table(target.entry))
         return table
+
+    def tables(self) -> list[Table]:
+        return list(self._tables.copy().values())
+
+    def aliases(self) -> dict[str, str]:
+        return self._catalogue.aliases()
+
+    def alias(self, name: str, collection: str | None) -> None:
+        while True:
+            old = self._catalogue.find(name)
+            is_alias = old is not None and isinstance(old.entry, Alias)
+            if collection is None:
+                if not (old and is_alias):
+                    raise no_alias(name)
+                if self._catalogue.remove_alias(old):
+                    break
+            elif old and not is_alias:
+                raise is_a_collection(name)
+            elif not self._catalogue.collection(target := self._target(collection) or collection):
+                raise no_collection(target)
+            elif self._catalogue.put(name, Alias(alias=name, collection=target), old):
+                break
+        if old:  # until no process can still be going by what it read before
+            time.sleep(state.FRESH_SECONDS)
 
     def revalidate(self, name: str) -> float:
         if table := self._tables.get(name):
             with contextlib.suppress(Error):
-                if not (found := self._catalogue.find(name)) or found.entry.index != table.index:
+                if not (found := self._catalogue.collection(name)) or found.entry.index != table.index:
                     self._tables.pop(name, None)
                     self._last_stale = time.monotonic()
         return self._last_stale
@@ -74,8 +105,9 @@ class ClusterEngine:
 
     def drop(self, name: str) -> None:
         """The entry goes last, so that a drop which is cut short can be repeated."""
+        check_unaliased(name, self.aliases())
         self._tables.pop(name, None)
-        if not (found := self._catalogue.find(name)):
+        if not (found := self._catalogue.collection(name)):
             raise no_collection(name)
         self._delete_index(found.entry)
         self._catalogue.remove(found)
@@ -87,6 +119,15 @@ class ClusterEngine:
 
     def close(self) -> None:
         self._client.close()
+
+    def _table(self, entry: Entry) -> ClusterTable:
+        if not (table := self._tables.get(entry.name)) or table.index != entry.index:
+            table = self._tables[entry.name] = ClusterTable(State(self._client, self._catalogue, entry))
+        return table
+
+    def _target(self, name: str) -> str | None:
+        found = self._catalogue.find(name)
+        return found.entry.collection if found and isinstance(found.entry, Alias) else None
 
     def _delete_index(self, entry: Entry) -> None:
         self._client.call(f"dropping {entry.name!r}", "DELETE", f"/{entry.index}-items", accept=[404])

@@ -1,12 +1,13 @@
 """The reads and writes of one collection."""
 
 from collections.abc import Sequence
+from time import monotonic
 
 import numpy as np
 
 from lshknn import limits
 from lshknn import metadata as meta
-from lshknn.engines.cluster import bodies, filters, reads, search
+from lshknn.engines.cluster import bodies, filters, reads, search, upkeep
 from lshknn.engines.cluster.client import Json
 from lshknn.engines.cluster.finders import MAX_WINDOW
 from lshknn.engines.cluster.layout import ABSENT, RECORD_FIELDS, Record, decoded, record_of, version_of
@@ -14,7 +15,7 @@ from lshknn.engines.cluster.search import Match, Search
 from lshknn.engines.cluster.state import State
 from lshknn.engines.cluster.view import ClusterView
 from lshknn.engines.cluster.writes import CONFLICT, DONE, MISSING, Writer, refresh
-from lshknn.engines.protocol import Ask, Found, Shortcut
+from lshknn.engines.protocol import Ask, Claim, Found, Shortcut
 from lshknn.errors import Error, NotFound, Unavailable
 from lshknn.filters.conditions import Condition
 from lshknn.hashing.base import chunks
@@ -33,7 +34,7 @@ class ClusterTable:
     searches_at_once = 8
 
     def __init__(self, state: State) -> None:
-        self._state, self.settings, self.index = state, state.settings, state.index
+        self._state, self.name, self.settings, self.index = state, state.name, state.settings, state.index
         self._ids_have_been_new = False
 
     def search(self, queries: Floats, ask: Ask) -> Found:
@@ -94,11 +95,32 @@ class ClusterTable:
     def scan(self, after: str | None, limit: int, where: Condition | None) -> list[Item]:
         query = {"bool": {"filter": [{"range": {"id": {"gt": after or ""}}}, *filters.clauses(where)]}}
         body = {**bodies.NO_SOURCE, "size": limit, "query": query, "sort": ["id"], "docvalue_fields": RECORD_FIELDS}
-        (hits,) = self._state.client.search(f"scanning {self._state.name!r}", self.index, [body])
+        (hits,) = self._state.client.search(f"scanning {self.name!r}", self.index, [body])
         return _items([record_of(hit) for hit in hits["hits"]])
 
+    def some_ids(self, size: int) -> list[str]:
+        query: Json = {"function_score": {"random_score": {}}}
+        body = {**bodies.NO_SOURCE, "size": size, "query": query, "docvalue_fields": ["id"]}
+        (hits,) = self._state.client.search(f"sampling {self.name!r}", self.index, [body])
+        return [hit["fields"]["id"][0] for hit in hits["hits"]]
+
     def view(self) -> ClusterView:
+        if monotonic() < self._state.hidden_until:
+            refresh(self._state)
         return ClusterView(self._state, self._state.survey())
+
+    def claim(self) -> Claim | None:
+        found = self._state.catalogue.claim(self.index)
+        return found.entry if found else None
+
+    def swap_claim(self, old: Claim | None, new: Claim | None) -> bool:
+        return self._state.catalogue.swap_claim(self.index, old, new)
+
+    def is_untidy(self) -> bool:
+        return upkeep.is_untidy(self._state)
+
+    def tidy(self) -> None:
+        upkeep.tidy(self._state)
 
     def upsert(
         self, ids: Sequence[str], vectors: Floats, metadata: Sequence[Metadata | None] | None, wait: bool
@@ -126,25 +148,11 @@ class ClusterTable:
         self._ids_have_been_new = len(replaced) < len(ids) / 10
         write.finish()
 
+    def merge(self, ids: Sequence[str], vectors: Floats, patches: Sequence[Metadata], wait: bool) -> None:
+        self._patch(ids, patches, dict(zip(ids, vectors, strict=True)), wait)
+
     def update(self, ids: Sequence[str], patches: Sequence[Metadata], wait: bool) -> list[str]:
-        """Read, merge, and write back unless the item has changed meanwhile; then start over with that item."""
-        write, waiting, missing = Writer(self._state, wait), list(dict.fromkeys(ids)), set[str]()
-        cause: Error = Unavailable(_CONTENDED)
-        for round in range(ROUNDS):
-            try:
-                records = reads.records(self._state, waiting)
-                texts, time = meta.patched({record.id: record.json for record in records}, ids, patches), now()
-            except Error as error:
-                if not round:  # nothing has been written
-                    raise
-                cause = error
-                break
-            missing |= set(waiting) - texts.keys()
-            write.index([record._replace(json=texts[record.id], updated=time) for record in records])
-            if not (waiting := [id for id in write.ended_with(CONFLICT) if id not in missing]):
-                break
-        write.give_up(waiting, cause)
-        write.finish()
+        missing = self._patch(ids, patches, {}, wait)
         return [id for id in ids if id in missing]
 
     def delete(self, ids: Sequence[str], wait: bool) -> list[str]:
@@ -171,6 +179,36 @@ class ClusterTable:
         except Unavailable as error:
             cause = str(error)
         raise Unavailable(f"the delete broke off after {deleted:,} items, and must be repeated: {cause}")
+
+    def _patch(
+        self, ids: Sequence[str], patches: Sequence[Metadata], vectors: dict[str, Floats], wait: bool
+    ) -> set[str]:
+        """Read, merge, and write back unless the item has changed meanwhile; then start over with that item.
+
+        Return the ids that were not found, and had no vector to be added with.
+        """
+        write, waiting, missing = Writer(self._state, wait), list(dict.fromkeys(ids)), set[str]()
+        cause: Error = Unavailable(_CONTENDED)
+        for round in range(ROUNDS):
+            try:
+                records, time = {record.id: record for record in reads.records(self._state, waiting)}, now()
+                for id in filter(vectors.__contains__, waiting):
+                    record = records.setdefault(id, Record(id, vectors[id], None, time, time, time, ABSENT))
+                    if not np.array_equal(record.vector, vectors[id]):
+                        records[id] = record._replace(vector=vectors[id], stored=time)
+                changes = meta.patched({id: record.json for id, record in records.items()}, ids, patches)
+            except Error as error:
+                if not round:  # nothing has been written
+                    raise
+                cause = error
+                break
+            missing |= set(waiting) - records.keys()
+            write.index([record._replace(json=changes[id].text, updated=time) for id, record in records.items()])
+            if not (waiting := [id for id in write.ended_with(CONFLICT) if id not in missing]):
+                break
+        write.give_up(waiting, cause)
+        write.finish()
+        return missing
 
     def _nearest(self, queries: Floats, ask: Ask, conditions: list[Json]) -> Found:
         def run(part: slice) -> list[list[Match]]:

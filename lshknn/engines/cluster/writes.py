@@ -1,5 +1,6 @@
 """Bulk writes. A reply is a success even where items have failed, so each item's fate is followed to the end."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ from pydantic_core import to_json
 
 from lshknn.engines.cluster.client import Passing, TooLarge, failure
 from lshknn.engines.cluster.layout import ABSENT, Record, Version, documents
-from lshknn.engines.cluster.state import State
+from lshknn.engines.cluster.state import FRESH_SECONDS, State
 from lshknn.errors import Error, NotFound, PartialWrite, Unauthorized, Unavailable
 from lshknn.threads import in_parallel
 
@@ -61,6 +62,8 @@ class Writer:
         written = any(status < 300 for status in self._statuses.values())
         if isinstance(error, NotFound) or (isinstance(error, Unauthorized) and not written):
             raise error
+        if written and not self._wait:
+            self._state.hidden_until = time.monotonic() + 2 * FRESH_SECONDS
         if self._refresh_is_owed and written and not self._outage:
             try:
                 refresh(self._state)
@@ -127,6 +130,7 @@ class Writer:
 
 
 def refresh(state: State) -> None:
+    state.hidden_until = 0.0
     state.client.call(f"refreshing {state.name!r}", "POST", f"/{state.index}/_refresh")
 
 

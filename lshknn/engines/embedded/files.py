@@ -15,9 +15,9 @@ from lshknn.errors import Unavailable
 from lshknn.vectors import Floats
 
 HEADER_BYTES = 64  # a whole cache line, so that vectors start on one
-# The words of the signal, after the format: the newest version; whether the collection is being dropped; and how
-# many items had been written by the last checkpoint.
-VERSION, DROPPED, SAVED = 1, 2, 3
+# The words of the signal, after the format: the newest version; whether the collection is being dropped; how many
+# items had been written by the last checkpoint; and how often an alias has been taken from it.
+VERSION, DROPPED, SAVED, UNALIASED = 1, 2, 3, 4
 
 
 def sync_folder(folder: Path) -> None:
@@ -84,7 +84,7 @@ def map_signal(folder: Path, *, read_only: bool) -> memoryview:
     A writer announces its version before it commits. So a snapshot of the announced version is the newest there
     is, even if the writer dies half-way; any other value only means that the ledger must be asked.
     """
-    path, fresh = folder / "signal", struct.pack("=4q", FORMAT, -1, 0, 0)
+    path, fresh = folder / "signal", struct.pack("=5q", FORMAT, -1, 0, 0, 0)
     if not read_only:
         with path.open("ab") as file:
             file.write(fresh[file.tell() :])

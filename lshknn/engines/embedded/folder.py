@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lshknn.engines.embedded.catch_up import catch_up
+from lshknn.engines.embedded.claims import ClaimFile
 from lshknn.engines.embedded.files import DROPPED, VERSION, VectorFile, map_signal
 from lshknn.engines.embedded.ledger import SCHEMA, Ledger, State
 from lshknn.engines.embedded.selecting import Outrun, Selector
@@ -34,6 +35,7 @@ class Folder:
         self.path, self.settings, self._timeout, self._read_only = path, settings, timeout, read_only
         self.signal = map_signal(path, read_only=read_only)
         self.sqlite = SqliteFile(path / LEDGER, timeout=timeout, read_only=read_only)
+        self.claims = ClaimFile(path, timeout=timeout, read_only=read_only)
         self.snapshot: Snapshot | None = None  # the newest that this process has made
         self.selector = Selector()
         self._catching_up, self._writing = threading.Lock(), threading.Lock()
@@ -47,10 +49,12 @@ class Folder:
         with contextlib.closing(file), file.transaction(begin=None) as db:
             db.executescript(SCHEMA)
         map_signal(path, read_only=False)
+        ClaimFile.create(path)
         VectorFile(path, 0, settings.dim).create([])
 
     def close(self) -> None:
         self.sqlite.close()
+        self.claims.close()
         self.snapshot = None
 
     def current(self, hurried: bool = False) -> Snapshot:
@@ -102,6 +106,12 @@ class Folder:
                         raise
                 return None  # a compaction has just replaced the vector file
             return self.snapshot
+
+    def as_of(self, commit: Commit) -> Snapshot:
+        """The snapshot that a write starts from. To be asked for before it changes anything."""
+        snapshot = self.advance(commit.ledger)
+        assert snapshot  # none is newer than the one writer's
+        return snapshot
 
     @contextlib.contextmanager
     def commit(self) -> Iterator[Commit]:

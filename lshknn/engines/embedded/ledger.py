@@ -33,7 +33,7 @@ COMMIT;
 """
 METADATA_AT_ONCE = 200
 HURRIED_BYTES = 1 << 19
-Blob = Literal["kept", "hasher", "calibration"]
+Blob = Literal["kept", "hasher", "queries", "calibration"]
 
 
 class State(NamedTuple):

@@ -46,14 +46,18 @@ class Postings(NamedTuple):
     def used(self) -> int:
         return int((self.starts + self.rooms).max())
 
-    def added(self, lists: NDArray[Any], entries: Words) -> "Postings":
-        counts = np.bincount(lists, minlength=len(self.sizes)).astype(np.int32)
-        grown = self._with_room(self.sizes + counts)
-        order, touched = np.argsort(lists, kind="stable"), np.flatnonzero(counts)
-        slots = _ranges(16 * grown.starts[touched].astype(np.intp) + self.sizes[touched], counts[touched])
-        grown.blocks[slots >> 4, :, slots & 15] = entries[order]
-        peaks = self.peaks.copy()
-        np.maximum.at(peaks, lists, entries[:, 1])
+    def added(self, parts: list[tuple[NDArray[Any], Words]]) -> "Postings":
+        """Each part has the list and the words of some entries. They are taken out of `parts`, to free their memory."""
+        counts = [np.bincount(lists, minlength=len(self.sizes)).astype(np.int32) for lists, _ in parts]
+        sizes, peaks = self.sizes.copy(), self.peaks.copy()
+        grown = self._with_room(sum(counts, sizes))
+        for count in counts:
+            lists, entries = parts.pop(0)
+            touched = np.flatnonzero(count)
+            slots = _ranges(16 * grown.starts[touched].astype(np.intp) + sizes[touched], count[touched])
+            grown.blocks[slots >> 4, :, slots & 15] = entries[np.argsort(lists, kind="stable")]
+            np.maximum.at(peaks, lists, entries[:, 1])
+            sizes += count
         return grown._replace(peaks=peaks)
 
     def renumbered(self, new_rows: Indices) -> "Postings":
@@ -63,7 +67,7 @@ class Postings(NamedTuple):
         slots, lists = slots[rows >= 0], np.repeat(np.arange(len(self.sizes), dtype=np.uint16), self.sizes)[rows >= 0]
         entries = self.blocks[slots >> 4, :, slots & 15]
         entries[:, 0] = rows[rows >= 0]
-        return self.empty(len(self.sizes), self.blocks.shape[1]).added(lists, entries)
+        return self.empty(len(self.sizes), self.blocks.shape[1]).added([(lists, entries)])
 
     def _with_room(self, sizes: NDArray[np.int32]) -> "Postings":
         needed, used, blocks = (sizes + 15) >> 4, self.used, self.blocks

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from lshknn.engines.embedded.indexes import NO_SKIPS, PRICES, Course, Index, Searcher, Skips, index_for
+from lshknn.engines.embedded.indexes import NO_SKIPS, PRICES, Course, Index, Searcher, Skips
 from lshknn.engines.embedded.kernels.exact import FEW_QUERIES, search_exactly, search_rows
 from lshknn.engines.embedded.kernels.rerank import METRICS, Items
 from lshknn.engines.embedded.kernels.results import Results, id_text
@@ -18,8 +18,9 @@ from lshknn.engines.embedded.rows import Rows
 from lshknn.engines.embedded.selection import Bits, Selection, packed
 from lshknn.engines.protocol import Ask, Sample, Status, WouldBlock
 from lshknn.filters.conditions import Condition
-from lshknn.hashing.base import Effort, Hasher, Indices, chunks
+from lshknn.hashing.base import Effort, Indices, chunks
 from lshknn.hashing.calibration import Calibration
+from lshknn.progress import reporting
 from lshknn.threads import in_parallel
 from lshknn.vectors import Floats, Metric
 
@@ -73,18 +74,28 @@ class Snapshot:
         assert self.index and self.postings
         return self.index.scan_cost(self.postings)
 
-    def indexed(self, rows: Indices) -> "Snapshot":
+    def indexed(self, rows: Indices, is_a_job: bool = False) -> "Snapshot":
         """With entries for these rows added to the postings."""
-        if not (self.index and self.postings and len(rows)):
+        if not ((index := self.index) and self.postings and len(rows)):
             return self
-        parts = (rows[part] for part in chunks(len(rows), max(256, self.vectors.shape[1]), 1 << 21))
-        laid_out = [self.index.lay_out(self.index.hasher.encode(self.vectors[part]), part) for part in parts]
-        return replace(self, postings=self.postings.added(*map(np.concatenate, zip(*laid_out, strict=True))))
+        parts = [rows[part] for part in chunks(len(rows), max(256, self.vectors.shape[1]), 1 << 21)]
+        steps = reporting("hashing", parts) if is_a_job else parts
+        laid_out = [index.lay_out(index.hasher.encode(self.vectors[part]), part) for part in steps]
+        return replace(self, postings=self.postings.added(laid_out))
 
-    def rehashed(self, hasher: Hasher) -> "Snapshot":
-        index = index_for(hasher)
+    def rehashed(self, index: Index, order: Indices | None = None) -> "Snapshot":
         bare = replace(self, index=index, postings=index.no_postings(), calibration=None)
-        return bare.indexed(np.flatnonzero(self.rows.alive()))
+        return bare.indexed(np.flatnonzero(self.rows.alive()) if order is None else order, is_a_job=True)
+
+    def carried_to(self, newer: "Snapshot", is_a_job: bool) -> "Snapshot":
+        """The items of a later version under this one's index, which hashes only what has been written since."""
+        assert self.postings
+        postings, serials = self.postings, newer.rows.serials
+        if newer.state.epoch != self.state.epoch:  # a compaction has renumbered the rows
+            kept = np.isin(self.rows.serials, serials, assume_unique=True)
+            postings = postings.renumbered(np.where(kept, np.cumsum(kept) - 1, -1))
+        new_rows = np.arange(newer.rows.find([self.state.written])[0], newer.state.rows)
+        return replace(newer, index=self.index, postings=postings, calibration=None).indexed(new_rows, is_a_job)
 
     def effort(self, ask: Ask, selection: Selection | None = None) -> Effort | None:
         """None where the search must be exact, or is faster so, as few items are selected."""

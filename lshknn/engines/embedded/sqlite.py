@@ -1,7 +1,6 @@
 """Transactions on one SQLite file, for any number of threads, and the translation of storage errors."""
 
 import contextlib
-import os
 import sqlite3
 import weakref
 from collections.abc import Iterator, Sequence
@@ -10,6 +9,7 @@ from typing import Any
 
 from lshknn.engines.protocol import WouldBlock
 from lshknn.errors import Unavailable
+from lshknn.threads import forks
 
 FORMAT = 1  # of the whole store; kept as each file's user_version
 STORAGE_ERRORS = sqlite3.Error, OSError
@@ -108,5 +108,4 @@ def _before_fork() -> None:
 
 
 _open_files: weakref.WeakSet[SqliteFile] = weakref.WeakSet()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork)
+forks.preparations.append(_before_fork)

@@ -1,6 +1,7 @@
 """The reads and writes of one collection."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lshknn import metadata as meta
+from lshknn.engines.embedded import upkeep
 from lshknn.engines.embedded.files import VectorFile
 from lshknn.engines.embedded.folder import Commit, Folder
 from lshknn.engines.embedded.indexes import NO_SKIPS, Skips
@@ -18,9 +20,8 @@ from lshknn.engines.embedded.rows import split_ids
 from lshknn.engines.embedded.selection import Selection
 from lshknn.engines.embedded.shortcut import shortcut
 from lshknn.engines.embedded.snapshot import Snapshot
-from lshknn.engines.embedded.upkeep import tidy
 from lshknn.engines.embedded.view import EmbeddedView
-from lshknn.engines.protocol import Ask, Found, Shortcut, WouldBlock
+from lshknn.engines.protocol import Ask, Claim, Found, Shortcut, WouldBlock
 from lshknn.errors import InvalidInput
 from lshknn.filters.conditions import Condition
 from lshknn.filters.words import strings, words_in
@@ -32,8 +33,8 @@ from lshknn.vectors import Floats
 class EmbeddedTable:
     index, searches_at_once = None, 1
 
-    def __init__(self, folder: Folder) -> None:
-        self.folder, self.settings = folder, folder.settings
+    def __init__(self, name: str, folder: Folder) -> None:
+        self.name, self.folder, self.settings = name, folder, folder.settings
 
     def search(self, queries: Floats, ask: Ask) -> Found:
         if not ask.metadata:  # then a transaction is needed only to bring something up to date
@@ -110,8 +111,24 @@ class EmbeddedTable:
                     ids += [part[i][1] for i in np.flatnonzero((selection or snapshot.everything).holds(rows))]
             return _items(snapshot, ledger.records(ids[:limit]))
 
+    def some_ids(self, size: int) -> list[str]:
+        rows = (snapshot := self.folder.current()).everything.rows
+        return _ids(snapshot, np.random.default_rng().choice(rows, min(size, len(rows)), replace=False))
+
     def view(self) -> EmbeddedView:
         return EmbeddedView(self.folder, self.folder.current())
+
+    def claim(self) -> Claim | None:
+        return self.folder.claims.read()
+
+    def swap_claim(self, old: Claim | None, new: Claim | None) -> bool:
+        return self.folder.claims.swap(old, new)
+
+    def is_untidy(self) -> bool:
+        return bool(upkeep.litter(self.folder, self.folder.current().state))
+
+    def tidy(self) -> None:
+        upkeep.tidy(self.folder, sweep=self.is_untidy())
 
     def upsert(
         self, ids: Sequence[str], vectors: Floats, metadata: Sequence[Metadata | None] | None, wait: bool
@@ -119,21 +136,29 @@ class EmbeddedTable:
         texts = [meta.dumps(entry) for entry in metadata] if metadata else [None] * len(ids)
         words = [words_in(entry) for entry in metadata or ()]
         with self._writing() as commit:
-            state = commit.state
-            VectorFile(self.folder.path, state.epoch, self.settings.dim).append(state.rows, vectors)
-            commit.ledger.upsert(state.written, ids, texts)
-            commit.ledger.set_words(entry for entry in enumerate(words, state.written) if entry[1])
-            commit.state = state._replace(written=state.written + len(ids), rows=state.rows + len(ids))
+            self._store(commit, ids, vectors, texts, words)
+
+    def merge(self, ids: Sequence[str], vectors: Floats, patches: Sequence[Metadata], wait: bool) -> None:
+        last = {id: i for i, id in enumerate(ids)}
+        with self._writing() as commit:
+            snapshot, records = self.folder.as_of(commit), commit.ledger.records(list(last))
+            changes = meta.patched(dict.fromkeys(last) | {r.id: r.metadata for r in records}, ids, patches)
+            stored = snapshot.vectors[snapshot.rows.find([record.serial for record in records])]
+            is_same = (stored == vectors[[last[record.id] for record in records]]).all(axis=1)
+            unmoved = list(itertools.compress(records, is_same))
+            _edit(commit, unmoved, changes)
+            for record in unmoved:
+                del last[record.id]
+            if last:
+                texts, words = [changes[id].text for id in last], [words_in(changes[id].new) for id in last]
+                self._store(commit, list(last), vectors[list(last.values())], texts, words)
 
     def update(self, ids: Sequence[str], patches: Sequence[Metadata], wait: bool) -> list[str]:
         with self._writing() as commit:
-            records = commit.ledger.records(list(set(ids)))
-            old = {record.id: record.metadata for record in records}
-            new, serials = meta.patched(old, ids, patches), [record.serial for record in records]
-            commit.ledger.set_metadata(dict(zip(serials, new.values(), strict=True)), commit.state.version)
-            versions = zip(serials, meta.loads(list(old.values())), meta.loads(list(new.values())), strict=True)
-            commit.ledger.set_words((serial, words_in(b)) for serial, a, b in versions if strings(a) != strings(b))
-        return [id for id in ids if id not in old]
+            records = commit.ledger.records(sorted(set(ids)))
+            changes = meta.patched({record.id: record.metadata for record in records}, ids, patches)
+            _edit(commit, records, changes)
+        return [id for id in ids if id not in changes]
 
     def delete(self, ids: Sequence[str], wait: bool) -> list[str]:
         with self._writing() as commit:
@@ -142,8 +167,7 @@ class EmbeddedTable:
     def delete_where(self, where: Condition, wait: bool) -> int:
         self.count(where)  # reads any column that is new, before other writers have to wait
         with self._writing() as commit:
-            snapshot = self.folder.advance(commit.ledger)
-            assert snapshot  # none is newer than the one writer's
+            snapshot = self.folder.as_of(commit)
             rows = self.folder.selector.select(snapshot, commit.ledger, where, hurried=False).rows
             commit.ledger.delete(_ids(snapshot, rows))
         return len(rows)
@@ -154,7 +178,23 @@ class EmbeddedTable:
             deaths = commit.ledger.death_count()
             yield commit
             commit.ledger.forget_words(deaths)
-        tidy(self.folder)
+        upkeep.tidy(self.folder)
+
+    def _store(
+        self, commit: Commit, ids: Sequence[str], vectors: Floats, texts: Sequence[bytes | None], words: Sequence[str]
+    ) -> None:
+        state = commit.state
+        VectorFile(self.folder.path, state.epoch, self.settings.dim).append(state.rows, vectors)
+        commit.ledger.upsert(state.written, ids, texts)
+        commit.ledger.set_words(entry for entry in enumerate(words, state.written) if entry[1])
+        commit.state = state._replace(written=state.written + len(ids), rows=state.rows + len(ids))
+
+
+def _edit(commit: Commit, records: list[Record], changes: dict[str, meta.Change]) -> None:
+    by_serial = {record.serial: changes[record.id] for record in sorted(records)}
+    commit.ledger.set_metadata({serial: change.text for serial, change in by_serial.items()}, commit.state.version)
+    reworded = ((serial, new) for serial, (old, new, _) in by_serial.items() if strings(old) != strings(new))
+    commit.ledger.set_words((serial, words_in(new)) for serial, new in reworded)
 
 
 def _search(

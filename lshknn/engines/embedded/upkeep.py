@@ -3,12 +3,14 @@
 import contextlib
 import logging
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from lshknn.engines.embedded import checkpoint
 from lshknn.engines.embedded.files import SAVED, VectorFile
 from lshknn.engines.embedded.folder import Folder
+from lshknn.engines.embedded.ledger import State
 from lshknn.engines.embedded.snapshot import Snapshot
 from lshknn.errors import Unavailable
 from lshknn.hashing.base import chunks
@@ -45,8 +47,7 @@ def _worth_compacting(snapshot: Snapshot) -> bool:
 def _compact(folder: Folder) -> None:
     """Copy the live vectors to a new file, and switch to it in a commit. Readers keep the old one mapped."""
     with folder.commit() as commit:
-        old = folder.advance(commit.ledger)
-        if not old or not _worth_compacting(old):
+        if not _worth_compacting(old := folder.as_of(commit)):
             return
         alive = old.rows.alive()
         kept, rows, dim = np.flatnonzero(alive), old.rows.compacted(), folder.settings.dim
@@ -59,12 +60,17 @@ def _compact(folder: Folder) -> None:
     folder.current()
 
 
+def litter(folder: Folder, state: State) -> set[Path]:
+    """The files that no new reader needs, a crashed writer's too."""
+    path = folder.path
+    needed = {VectorFile(path, state.epoch, folder.settings.dim).path, checkpoint.path_of(path, state)}
+    return {*path.glob("vectors-*"), *path.glob("checkpoint-*")} - needed
+
+
 def _sweep(folder: Folder) -> None:
-    """Remove the files that no new reader needs, a crashed writer's too, and empty SQLite's log."""
+    """Remove the litter, and empty SQLite's log."""
     with folder.transaction("BEGIN IMMEDIATE") as ledger:
-        state, path = ledger.state(), folder.path
-        needed = {VectorFile(path, state.epoch, folder.settings.dim).path, checkpoint.path_of(path, state)}
-        for file in {*path.glob("vectors-*"), *path.glob("checkpoint-*")} - needed:
+        for file in litter(folder, ledger.state()):
             with contextlib.suppress(OSError):
                 file.unlink()
     with folder.sqlite.impatient(begin=None) as db:

@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 
 from lshknn.engines.embedded import upkeep
 from lshknn.engines.embedded.folder import Folder
-from lshknn.engines.embedded.indexes import PRICES
+from lshknn.engines.embedded.indexes import PRICES, index_for
 from lshknn.engines.embedded.snapshot import Snapshot
 from lshknn.engines.protocol import Sample, Status
 from lshknn.hashing.base import Effort, Hasher, Step
 from lshknn.hashing.calibration import Calibration
+from lshknn.vectors import Floats
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class EmbeddedView:
     folder: Folder
     snapshot: Snapshot
     new_hasher: Hasher | None = None
+    new_queries: Floats | None = None
     prices = PRICES
 
     @property
@@ -28,10 +30,17 @@ class EmbeddedView:
 
     def sample(self, size: int, new: bool = False) -> Sample:
         calibration = self.status.calibration
-        first = self.snapshot.rows.find([calibration.written if new and calibration else 0])[0]
+        first = self.snapshot.rows.find([calibration.checked.written if new and calibration else 0])[0]
         live = first + np.flatnonzero(self.snapshot.rows.alive()[first:])
         rows = np.random.default_rng(self.status.written).choice(live, min(size, len(live)), replace=False)
         return Sample(rows.astype(np.int32), self.snapshot.vectors[rows])
+
+    def queries(self) -> Floats | None:
+        if self.new_hasher:
+            return self.new_queries
+        with self.folder.transaction("BEGIN") as ledger:
+            data = ledger.blob("queries")
+        return np.frombuffer(data, "<f4").reshape(-1, self.folder.settings.dim) if data else None
 
     def trial(self, items: Sample, k: int, effort: Effort | None) -> NDArray[np.float64]:
         return self.snapshot.trial(items, k, effort)
@@ -40,24 +49,29 @@ class EmbeddedView:
         assert self.status.hasher
         return self.status.hasher.next_efforts(effort, recall, k, self.status.items)
 
-    def rehashed(self, hasher: Hasher) -> "EmbeddedView":
-        return EmbeddedView(self.folder, self.folder.current().rehashed(hasher), hasher)
+    def rehashed(self, hasher: Hasher, queries: Floats | None) -> "EmbeddedView":
+        now = self.folder.current()
+        now = replace(now, state=now.state._replace(generation=self.snapshot.state.generation))
+        return EmbeddedView(self.folder, now.rehashed(index_for(hasher)), hasher, queries)
 
-    def publish(self, calibration: Calibration) -> None:
-        snapshot, hasher = self.snapshot, self.new_hasher
-        if hasher and (current := self.folder.current()).state.epoch != snapshot.state.epoch:
-            snapshot = current.rehashed(hasher)  # a compaction has renumbered the rows meanwhile
+    def publish(self, calibration: Calibration, overrules: bool) -> None:
+        snapshot, hasher, queries = self.snapshot, self.new_hasher, self.new_queries
+        if hasher:  # most of the catching up is done before writers have to wait
+            snapshot = snapshot.carried_to(self.folder.current(), is_a_job=True)
+            document = hasher.model_dump_json().encode()
         with self.folder.commit() as commit:
             state = commit.state
+            if state.generation != self.snapshot.state.generation and not overrules:
+                return
             if hasher:
-                commit.ledger.set_blob("hasher", hasher.model_dump_json().encode())
+                snapshot = snapshot.carried_to(self.folder.as_of(commit), is_a_job=False)
+                commit.ledger.set_blob("hasher", document)
+                commit.ledger.set_blob("queries", None if queries is None else queries.astype("<f4").tobytes())
                 # Random, so that the checkpoint of a fit that never committed cannot pass for that of the next.
                 state = state._replace(generation=1 + secrets.randbits(62))
                 # Every process, this one too, switches over by loading the checkpoint, and hashes nothing again.
                 saved = replace(snapshot, state=snapshot.state._replace(generation=state.generation))
                 upkeep.save_checkpoint(self.folder, saved)
-            elif state.generation != snapshot.state.generation:
-                return  # measured on a hasher that has since been replaced
             commit.ledger.set_blob("calibration", calibration.model_dump_json().encode())
             commit.state = state._replace(tuned=state.version)
         upkeep.tidy(self.folder, sweep=hasher is not None)
