@@ -35,6 +35,15 @@ class Store:
             yield db.create(name, data.base.shape[1], data.metric)
             db.drop(name)
 
+    def rest(self, shop):
+        """Until a cluster has let go of its dead documents, which it keeps for half a minute, and has merged."""
+        while self.server:
+            stats = self.server("GET", f"/{shop.info().index}/_stats/docs,merge")["_all"]["total"]
+            if stats["docs"]["deleted"] <= max(1000, stats["docs"]["count"] / 2) and not stats["merges"]["current"]:
+                break
+            time.sleep(1)
+        settle(shop)
+
     def disk_use(self, shop):
         if not self.server:
             return disk_use(next(Path(self.address).glob(f"{shop.name}-*")))
@@ -64,7 +73,8 @@ def settle(shop):
     start = quiet_since = time.perf_counter()
     while time.perf_counter() < quiet_since + 1.5:
         info = shop.info()
-        if info.job or not info.model or info.model.calibration.unchecked > 0.03 * info.model.calibration.items + 16:
+        is_busy = info.job and info.job.step not in ("starting", "compacting")
+        if is_busy or not info.model or info.model.calibration.unchecked > 0.03 * info.model.calibration.items + 16:
             quiet_since = time.perf_counter()
         time.sleep(0.2)
     return quiet_since - start
@@ -109,7 +119,9 @@ def growth(store, data, categories=None):
     results = {}
     with store.collection(data, maintenance=False) as fresh:
         fresh_cost = timed(lambda: (load(fresh, base), fresh.fit()))[1]
-        for way in ("flat out", "with pauses"):
+        with lshknn.connect(store.address) as db:  # so that it is as well merged as the others will be
+            store.rest(db[fresh.name])
+        for way in ("flat out", "with pauses")[: 1 if store.server and count > 100_000 else 2]:
             with store.collection(data) as shop:
                 recalls, cost = [], 0.0
                 for start, end in itertools.pairwise([0, *ends]):
@@ -118,6 +130,7 @@ def growth(store, data, categories=None):
                     if end == count or (way == "with pauses" and end >= 4 * BATCH):
                         cost += settle(shop)
                         recalls.append(recall(shop, base[:end], queries_at(end)))
+                store.rest(shop)
                 ours, theirs = np.array([(speed(shop), speed(fresh)) for _ in range(5)]).max(axis=0)
                 results |= {
                     f"{way}: lowest recall at a doubling": f"{min(recalls):.3f}",
@@ -140,7 +153,8 @@ def churn(store, data, count):
         with store.collection(data) as fresh:
             load(fresh, vectors, metadata=about)
             settle(fresh)
-            time.sleep(70 * bool(store.server))  # a cluster keeps dead documents for up to a minute
+            store.rest(fresh)
+            store.rest(shop)
             ratio = store.disk_use(shop) / store.disk_use(fresh)
         results[f"{label}: recall at once / after upkeep"] = f"{at_once:.3f} / {recall(shop, vectors, queries):.3f}"
         results[f"{label}: disk ÷ a fresh copy's"] = f"{ratio:.2f}"
@@ -148,7 +162,8 @@ def churn(store, data, count):
     with store.collection(data) as shop:
         for round in range(6):
             load(shop, vectors := pool[round * count :][:count], metadata=about)
-            settle(shop) if round == 0 else None
+            if not round:
+                settle(shop)
         compare("replaced five times", shop, vectors)
         for start in range(count // 20, count, BATCH):
             shop.delete(range(start, min(start + BATCH, count)))
@@ -175,6 +190,7 @@ def refit(store, data, count):
     with store.collection(data) as shop:
         load(shop, data.base[:count])
         settle(shop)
+        store.rest(shop)
         writers = [
             PROCESSES.Process(target=_write, args=(store.address, shop.name, i, extra[i][:50_000], stop, tallies[i]))
             for i in range(2)
@@ -231,6 +247,7 @@ def feed(store, data, count, seconds):
     with store.collection(data) as shop:
         load(shop, data.base[:count], metadata=lambda row: {"title": f"item {row}", "price": row % 100})
         settle(shop)
+        store.rest(shop)
 
         def watch(is_over):
             plain, filtered, recalls = [], [], []
@@ -280,8 +297,8 @@ PARTS = {
         lambda store, _, cache, __: growth(store, *sorted_fashion(cache)),
     ),
     "churn": ("Churn, 50,000 of sift", lambda store, sift, *_: churn(store, sift, 50_000)),
-    "refit": ("A refit under load, 200,000 of sift", lambda store, sift, *_: refit(store, sift, 200_000)),
-    "feed": ("A price feed, 200,000 of sift", lambda store, sift, _, seconds: feed(store, sift, 200_000, seconds)),
+    "refit": ("A refit under load, 100,000 of sift", lambda store, sift, *_: refit(store, sift, 100_000)),
+    "feed": ("A price feed, 100,000 of sift", lambda store, sift, _, seconds: feed(store, sift, 100_000, seconds)),
 }
 
 
@@ -301,7 +318,10 @@ def main(engines, parts, feed_seconds, cache, out):
                 results[part].append(PARTS[part][1](store, sift, cache.resolve(), feed_seconds))
                 click.echo(f"{engine}, {part}: {results[part][-1]}")
     tables = (
-        table([PARTS[part][0], *engines], [[label, *(column[label] for column in columns)] for label in columns[0]])
+        table(
+            [PARTS[part][0], *engines],
+            [[label, *(column.get(label, "not run") for column in columns)] for label in columns[0]],
+        )
         for part, columns in results.items()
     )
     out.write_text(

@@ -1,50 +1,20 @@
 """Similar-item search by locality-sensitive hashing. Start with `connect`."""
 
-from lshknn.asynchronous import AsyncCollection, AsyncDatabase, connect_async
-from lshknn.collection import Collection
-from lshknn.database import Database, connect
-from lshknn.errors import Conflict, Error, InvalidInput, NotFound, PartialWrite, Unauthorized, Unavailable
-from lshknn.values import (
-    CalibrationInfo,
-    Evaluation,
-    Explanation,
-    Hit,
-    Hits,
-    Info,
-    Item,
-    Job,
-    Measurement,
-    ModelInfo,
-    Neighbors,
-    Ranges,
-    Written,
-)
+import importlib
+from typing import TYPE_CHECKING, Any
 
-__all__ = [
-    "AsyncCollection",
-    "AsyncDatabase",
-    "CalibrationInfo",
-    "Collection",
-    "Conflict",
-    "Database",
-    "Error",
-    "Evaluation",
-    "Explanation",
-    "Hit",
-    "Hits",
-    "Info",
-    "InvalidInput",
-    "Item",
-    "Job",
-    "Measurement",
-    "ModelInfo",
-    "Neighbors",
-    "NotFound",
-    "PartialWrite",
-    "Ranges",
-    "Unauthorized",
-    "Unavailable",
-    "Written",
-    "connect",
-    "connect_async",
-]
+if TYPE_CHECKING:
+    from lshknn.public import *  # noqa: F403
+else:
+
+    def __getattr__(name: str) -> Any:
+        """The names are imported when the first is used, so that `lshknn --help` need not wait for numpy."""
+        if name[0].isupper() or name.startswith("connect") or name == "__all__":
+            public = importlib.import_module("lshknn.public")
+            globals().update({name: getattr(public, name) for name in (*public.__all__, "__all__")})
+        if name not in globals():
+            raise AttributeError(f"module 'lshknn' has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return __getattr__("__all__")

@@ -65,6 +65,7 @@ class AsyncCollection(_Twin[Collection]):
     delete = _twin(Collection.delete, writes=True)
     fit = _twin(Collection.fit, writes=True)
     set_model = _twin(Collection.set_model, writes=True)
+    embed = _twin(Collection.embed)
     get = _twin(Collection.get)
     count = _twin(Collection.count)
     info = _twin(Collection.info)

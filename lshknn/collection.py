@@ -3,15 +3,20 @@
 import contextlib
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
 from typing import Any, Literal
 
+import PIL.Image
 from numpy.typing import ArrayLike
 
 from lshknn import plots
 from lshknn.backend import Backend
 from lshknn.hashing.model import Family
+from lshknn.images import from_python
+from lshknn.names import is_bare
 from lshknn.operations.batches import RangeSearch, SearchBatch
 from lshknn.operations.collections import Describe
+from lshknn.operations.media import Embed
 from lshknn.operations.models import Evaluate, Fit, GetModel, SetModel
 from lshknn.operations.reads import Count, Get, Scan
 from lshknn.operations.search import EsQuery, Search, SearchMany
@@ -19,12 +24,19 @@ from lshknn.operations.writes import Delete, Update, Upsert
 from lshknn.progress import following
 from lshknn.shortcuts import Shortcuts
 from lshknn.values import Evaluation, Hits, Info, Item, Neighbors, Ranges, Written
+from lshknn.vectors import Floats
 
 Id = str | int
 Ids = Id | Iterable[Id]
 Objects = Mapping[str, Any] | Iterable[Mapping[str, Any] | None]
 Where = Mapping[str, Any]
 Examples = Id | Mapping[str, Any] | Iterable[Id | Mapping[str, Any] | ArrayLike]
+Image = str | os.PathLike[str] | bytes | PIL.Image.Image
+Images = Image | Iterable[Image]
+
+
+def _images(images: Any) -> list[Any] | None:
+    return None if images is None else list(map(from_python, [images] if is_bare(images) else images))
 
 
 class Collection:
@@ -38,16 +50,26 @@ class Collection:
         return f"<lshknn.Collection {self.name!r}>"
 
     def upsert(
-        self, ids: Ids, vectors: ArrayLike, metadata: Objects | None = None, *, merge: bool = False, wait: bool = True
+        self,
+        ids: Ids,
+        vectors: ArrayLike | None = None,
+        metadata: Objects | None = None,
+        *,
+        texts: str | Iterable[str] | None = None,
+        images: Images | None = None,
+        merge: bool = False,
+        wait: bool = True,
+        times: Iterable[tuple[datetime, datetime]] | None = None,
     ) -> Written:
         """Add items, or replace those with the same id. If one is refused, none is written.
 
         With `merge`, the metadata is a patch, as for `update`: fields that it does not name stay as they are.
+        `texts` or `images` take the place of vectors if the collection has an embedder. They are not stored.
 
         shop.upsert(["sku-1", "sku-2"], vectors, [{"price": 20}, {"price": 35}])
         """
-        columns = {"ids": ids, "vectors": vectors, "metadata": metadata}
-        return self._run(self.name, Upsert.parse({**columns, "merge": merge, "wait": wait}))
+        columns = {"ids": ids, "vectors": vectors, "texts": texts, "images": _images(images), "metadata": metadata}
+        return self._run(self.name, Upsert.parse({**columns, "times": times, "merge": merge, "wait": wait}))
 
     def update(self, ids: Ids, patches: Objects, *, wait: bool = True) -> Written:
         """Merge a patch into each item's metadata. None removes a field.
@@ -76,6 +98,10 @@ class Collection:
             name, cursor = page.collection, page.cursor
             if cursor is None:
                 return
+
+    def embed(self, texts: str | Iterable[str] | None = None, *, images: Images | None = None) -> Floats:
+        """The vectors that a search for each would use, for `search_batch`, `fit(queries=...)` and `evaluate`."""
+        return self._run(self.name, Embed.parse({"texts": texts, "images": _images(images)}))
 
     def info(self) -> Info:
         return self._run(self.name, Describe())
@@ -136,6 +162,8 @@ class Collection:
         k: int = 10,
         *,
         id: Id | None = None,
+        text: str | None = None,
+        image: Image | None = None,
         like: Examples | None = None,
         unlike: Examples | None = None,
         where: Where | None = None,
@@ -153,14 +181,14 @@ class Collection:
         fields: Sequence[str] | None = None,
         explain: bool = False,
     ) -> Hits:
-        """The k items nearest to a vector, to the stored item `id`, or to those in `like`, which are left out.
+        """The k items nearest to a vector, text or image, or to the items in `id` and `like`, which are left out.
 
         for hit in shop.search(id="sku-1", k=5, where={"in_stock": True, "price": {"$lt": 50}}, group_by="product"):
             print(hit.id, hit.distance, hit.metadata)
         """
         kind = None
         if (
-            id is like is unlike is None
+            id is like is unlike is text is image is None
             and radius is offset is depth is diversity is None
             and group_by is keywords is fields is None
             and boost is None
@@ -173,7 +201,7 @@ class Collection:
                 return hits
         options = {"id": id, "like": like, "unlike": unlike, "where": where, "recall": recall, "candidates": candidates}
         options |= {"radius": radius, "offset": offset, "depth": depth, "group_by": group_by, "diversity": diversity}
-        options |= {"boost": boost, "keywords": keywords, "fields": fields}
+        options |= {"boost": boost, "keywords": keywords, "fields": fields, "text": text, "image": from_python(image)}
         given = {name: value for name, value in options.items() if value is not None}
         search = Search.parse(
             {"vector": vector, "k": k, "exact": exact, "include": include, "explain": explain, **given}
@@ -189,6 +217,13 @@ class Collection:
 
         similar, cheaper = shop.search_many([{"id": "sku-1"}, {"id": "sku-1", "where": {"price": {"$lt": 20}}}])
         """
+        if isinstance(queries, Iterable) and not isinstance(queries, Mapping | str):
+            queries = [
+                {**query, "image": from_python(query["image"])}
+                if isinstance(query, Mapping) and "image" in query
+                else query
+                for query in queries
+            ]
         return self._run(self.name, SearchMany.parse({"queries": queries}))
 
     def search_batch(

@@ -7,6 +7,8 @@ from typing import Any, Self
 
 from lshknn.backend import Backend
 from lshknn.collection import Collection
+from lshknn.embedders import Embedders
+from lshknn.embedders.base import Embedder
 from lshknn.errors import InvalidInput
 from lshknn.local import TIMEOUT, Local, Store
 from lshknn.names import check_name
@@ -24,6 +26,7 @@ def connect(
     timeout: float = TIMEOUT,
     read_only: bool = False,
     maintenance: bool = True,
+    embedders: Mapping[str, Embedder] | None = None,
 ) -> "Database":
     """Open a folder, which is made if need be, a cluster, or a running service.
 
@@ -35,6 +38,7 @@ def connect(
     `ca` is a file of certificates to trust instead of the system's. `prefix` starts the names of a cluster's indices.
     `timeout` is how many seconds to wait for an answer, or for another writer of the folder.
     Without `maintenance`, this connection leaves the fitting and checking of collections to other processes.
+    `embedders` are your own, by the names that `create` is to take.
     """
     if not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
         raise InvalidInput("timeout must be a positive number of seconds")
@@ -42,11 +46,18 @@ def connect(
         raise InvalidInput("api_key must be a string: of an Elasticsearch key, its `encoded` form")
     timeout, ca = min(timeout, 1e6), None if ca is None else str(ca)  # SQLite counts milliseconds in 32 bits
     if isinstance(store, str) and store.lower().startswith(("http://", "https://")):
+        if embedders:
+            raise InvalidInput("a service embeds with what its operator offers, so it cannot use your own embedders")
         if prefix is not None:
             raise InvalidInput("prefix is for a cluster, whose URL starts with elasticsearch+ or opensearch+")
         return Database(Remote(store, api_key=api_key, ca=ca, timeout=timeout, read_only=read_only))
     access = {"api_key": api_key, "ca": ca, "prefix": prefix}
-    return Database(Local(store, timeout=timeout, read_only=read_only, maintenance=maintenance, **access))
+    if not isinstance(embedders, Mapping | None):
+        raise InvalidInput("embedders must be a dictionary, by name")
+    own = Embedders(embedders or {})
+    return Database(
+        Local(store, timeout=timeout, read_only=read_only, maintenance=maintenance, embedders=own, **access)
+    )
 
 
 class Database:
@@ -58,21 +69,31 @@ class Database:
     def create(
         self,
         name: str,
-        dim: int,
+        dim: int | None = None,
         metric: Metric = "cosine",
         recall: float = 0.98,
         exist_ok: bool = False,
         *,
+        embedder: str | None = None,
+        load_embedder: bool = True,
         shards: int = 1,
         replicas: int | None = None,
         mapping: Mapping[str, Any] | None = None,
     ) -> Collection:
         """Make a collection. With `exist_ok`, one of this name and the same settings will do.
 
+        With an `embedder`, such as "text" or "image", items and queries may be text or images, and `dim` is its own.
         The last three take effect in a cluster. `mapping` names metadata fields for it to index natively too.
         """
-        settings = {"dim": dim, "metric": metric, "recall": recall, "shards": shards, "replicas": replicas}
-        self._run(check_name(name), Create.parse({**settings, "mapping": mapping, "exist_ok": exist_ok}))
+        settings: dict[str, Any] = {
+            "dim": dim,
+            "metric": metric,
+            "recall": recall,
+            "shards": shards,
+            "replicas": replicas,
+        }
+        settings |= {"mapping": mapping, "embedder": embedder, "load_embedder": load_embedder}
+        self._run(check_name(name), Create.parse({**settings, "exist_ok": exist_ok}))
         return Collection(name, self._backend)
 
     def __getitem__(self, name: str) -> Collection:

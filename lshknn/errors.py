@@ -1,8 +1,10 @@
 """Every error that lshknn raises. `status` is the HTTP status that stands for it."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from pydantic import ValidationError
+if TYPE_CHECKING:
+    from pydantic import ValidationError
 
 
 class Error(Exception):
@@ -50,7 +52,7 @@ class PartialWrite(Unavailable):
 _CAUSES = {"extra_forbidden": "unknown field", "tuple_type": "expected a list"}
 
 
-def explain(error: ValidationError) -> InvalidInput:
+def explain(error: "ValidationError") -> InvalidInput:
     """Name each field at fault and what was expected of it, without echoing the input."""
     faults = []
     for fault in error.errors(include_url=False, include_input=False)[:5]:

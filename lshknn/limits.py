@@ -17,5 +17,7 @@ EXAMPLES = 1000  # in `like`, and in `unlike`
 DIVERSE_HITS = 500  # each is compared with all of `depth`
 BOOSTS = 16
 KEYWORDS = 100
+TEXT = 1 << 20  # characters in one text to embed
+IMAGE_PIXELS = 89_000_000
 EVALUATED = 2500  # queries in one evaluation
 SEARCHES = 100  # in one search_many

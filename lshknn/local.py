@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from lshknn.backend import Backend
+from lshknn.embedders import Embedders
 from lshknn.engines.protocol import Engine, Shortcut
 from lshknn.errors import InvalidInput
 from lshknn.operations.base import Operation, Reply
@@ -57,10 +58,12 @@ class Local(Backend):
         timeout: float = TIMEOUT,
         read_only: bool = False,
         maintenance: bool = True,
+        embedders: Embedders | None = None,
         **access: str | None,
     ) -> None:
         super().__init__(read_only)
         self.engine = _open_engine(store, timeout, read_only, dict.fromkeys(("api_key", "ca", "prefix")) | access)
+        self.embedders = embedders or Embedders()
         self._keeper = Keeper(self.engine) if maintenance and not read_only else None
         if self._keeper:
             self._keeper.start()
@@ -87,8 +90,8 @@ class Local(Backend):
         if keeper := self._keeper:
             keeper.start()
         if not (keeper and operation.churns):
-            return operation.perform(self.engine, name)
+            return operation.perform(self.engine, name, self.embedders)
         with keeper.writing():
-            reply = operation.perform(self.engine, name)
+            reply = operation.perform(self.engine, name, self.embedders)
             keeper.note(*operation.churn(name, reply))
         return reply

@@ -22,6 +22,10 @@ def check_name(name: Any) -> str:
     return name
 
 
+def name_like(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]+", "-", text).strip("_.-")[:100] or "items"
+
+
 def check_key(key: str) -> str:
     if not (key.isascii() and key.isprintable()):
         raise InvalidInput("an API key is made of printable ASCII characters")

@@ -5,7 +5,7 @@ import os
 from urllib.parse import unquote
 
 import urllib3
-from pydantic_core import from_json
+from pydantic_core import PydanticSerializationError, from_json
 
 from lshknn import limits
 from lshknn.backend import Backend
@@ -46,7 +46,10 @@ class Remote(Backend):
         if self._process != os.getpid():  # after a fork: on a shared socket, each process could get the other's reply
             self._pool, self._process = self._connect(), os.getpid()
         route = operation.route
-        body = operation.__pydantic_serializer__.to_json(operation, exclude_none=True, context="base64")
+        try:
+            body = operation.__pydantic_serializer__.to_json(operation, exclude_none=True, context="base64")
+        except PydanticSerializationError as error:
+            raise InvalidInput(f"an image cannot be read: {error.__cause__ or error}") from None
         if len(body) > limits.BODY_BYTES:
             raise InvalidInput(f"the request takes {len(body):,} bytes, over {limits.BODY_BYTES:,}: send it in batches")
         try:
@@ -57,7 +60,7 @@ class Remote(Backend):
                 self._headers,
                 retries=_RETRIES[route.writes],
                 redirect=False,
-                timeout=self._timeouts[route.slow],
+                timeout=self._timeouts[operation.is_slow],
             )
         except urllib3.exceptions.HTTPError as error:
             raise Unavailable(f"no answer from {self._address}: {getattr(error, 'reason', error)}") from None

@@ -27,6 +27,9 @@ def _moment(microseconds: int) -> datetime:
     return EPOCH + timedelta(microseconds=microseconds)
 
 
+Times = Sequence[tuple[int, int]]  # when each of some items was created and updated, as `now` gives it
+
+
 class Settings(BaseModel):
     """What is fixed when a collection is created."""
 
@@ -37,6 +40,7 @@ class Settings(BaseModel):
     recall: float = Field(
         0.98, gt=0, le=1, description="The share of the true nearest that a search finds, on average."
     )
+    embedder: str | None = Field(None, min_length=1, max_length=1000, description="Makes vectors of text or images.")
     shards: int = Field(1, ge=1, le=1024, description="In a cluster: the parts that the items are split into.")
     replicas: int | None = Field(
         None, ge=0, le=64, description="In a cluster: further copies of each shard. By default one, given two nodes."
@@ -87,6 +91,7 @@ class Info:
     count: int
     model: ModelInfo | None
     job: Job | None = None
+    embedder: str | None = None
     shards: int = 1
     replicas: int | None = None
     mapping: dict[str, Any] | None = None

@@ -1,16 +1,22 @@
 """Data to search, the slow and obvious answers, and a real server."""
 
 import contextlib
+import json
 import os
 import re
 import signal
 import subprocess
 import sys
 import time
+from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
 import urllib3
+from click.testing import CliRunner
+from PIL import Image
+
+from lshknn.cli import main
 
 LSHKNN = os.environ.get("LSHKNN_TEST_COMMAND") or Path(sys.executable).with_name("lshknn")
 METRICS = ("l2", "cosine", "dot")
@@ -41,6 +47,31 @@ def recall_of(found_ids, vectors, queries, metric):
         kth = np.partition(distances, len(ids) - 1)[len(ids) - 1]
         shares.append((distances[list({int(id) for id in ids})] <= kth + 1e-12 * abs(kth)).sum() / len(ids))
     return np.mean(shares)
+
+
+def command(*arguments, **options):
+    """Run one in this process. Return what it printed, or with --json the value."""
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False, **options)
+    if result.exit_code:
+        raise Refused(result.stderr)
+    return json.loads(result.stdout) if "--json" in arguments else result.output
+
+
+class Refused(Exception):
+    pass
+
+
+def photos(folder):
+    """Real ones, which scikit-learn and matplotlib ship, cut into halves that do not overlap."""
+    folder.mkdir(parents=True)
+    sources = [files("sklearn.datasets") / f"images/{name}.jpg" for name in ("china", "flower")]
+    for number, source in enumerate([*sources, files("matplotlib") / "mpl-data/sample_data/grace_hopper.jpg"]):
+        with Image.open(source) as photo:
+            width, height = photo.size
+            halves = (0, 0, width // 2, height), (width // 2, 0, width, height)
+            for side, box in zip("ab", halves if width > height else [None], strict=False):
+                photo.crop(box).save(folder / f"{number}{side}.JPG")
+    return sorted(folder.iterdir())
 
 
 def disk_use(folder):

@@ -146,6 +146,7 @@ class AknnIndex(Operation[Indexed]):
 
     def _make_collection(self, engine: Engine, upsert: Upsert) -> None:
         model = GetModel().perform(engine, _holder_of(self.uri))
+        assert upsert.vectors is not None
         vectors.check(upsert.vectors, model.hasher.dim, "l2", lambda i: f"the vector of item {upsert.ids[i]!r}")
         # It may exist already, with settings of the user's own, or be getting this model from another request.
         with contextlib.suppress(Conflict):

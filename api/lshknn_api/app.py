@@ -1,6 +1,7 @@
 """The application: a route for each operation, health checks, and the OpenAPI schema."""
 
 import contextlib
+import logging
 import threading
 from collections.abc import AsyncIterator
 from importlib.metadata import version
@@ -11,10 +12,11 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
+from lshknn.embedders import Embedders, Offer
 from lshknn.errors import Error, PartialWrite, Unavailable
 from lshknn.local import Local, Store
 from lshknn.operations import OPERATIONS
-from lshknn_api import schema
+from lshknn_api import console, schema
 from lshknn_api.aknn import AKNN_OPERATIONS
 from lshknn_api.endpoint import Endpoint
 from lshknn_api.fast_lane import FastLane
@@ -23,14 +25,23 @@ from lshknn_api.items import ITEM_OPERATIONS
 from lshknn_api.problems import PROBLEM_TYPE, problem
 
 
-def create_app(store: Store, api_key: str | None = None, *, maintenance: bool = True) -> ASGIApp:
-    """The ASGI application that serves a store. Without a key, it answers only to loopback names."""
-    local, warm = Local(store, maintenance=maintenance), threading.Event()
+def create_app(store: Store, api_key: str | None = None, *, maintenance: bool = True, embedders: Offer = ()) -> ASGIApp:
+    """The ASGI application that serves a store. Without a key, it answers only to loopback names.
+
+    It offers no embedders but these: a list of built-in ones, or a dictionary of your own by name.
+    """
+    offer = Embedders(embedders, only_these=True)
+    local, warm = Local(store, maintenance=maintenance, embedders=offer), threading.Event()
     engine = local.engine
 
     def warm_up() -> None:
         with contextlib.suppress(Error):  # /ready reports a store that cannot be read
             engine.warm_up()
+        for name in offer.offered or ():
+            try:
+                offer[name]
+            except Error as error:  # each request for it reports that too, and tries again
+                logging.getLogger("lshknn").error("%s", error)
         warm.set()
 
     @contextlib.asynccontextmanager
@@ -53,6 +64,8 @@ def create_app(store: Store, api_key: str | None = None, *, maintenance: bool = 
         app.router.routes.append(
             Route(path.replace("{id}", "{id:any_text}"), endpoint, methods=list(endpoint.by_method))
         )
+
+    app.router.routes += console.routes()
 
     @app.get("/health", operation_id="Health")
     async def health() -> dict[str, str]:

@@ -9,9 +9,10 @@ from urllib.parse import urlsplit
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from lshknn_api import console
 from lshknn_api.problems import problem
 
-OPEN_PATHS = ("/health", "/ready", "/docs", "/openapi.json")  # they show no data
+OPEN_PATHS = ("/health", "/ready", "/docs", "/openapi.json", *console.FILES)  # they show no data
 
 
 def is_loopback(host: str) -> bool:

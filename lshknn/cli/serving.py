@@ -2,10 +2,12 @@
 
 import contextlib
 import functools
+import json
 import os
 import re
 import secrets
 import socket
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +15,13 @@ import click
 import uvicorn
 from starlette.types import ASGIApp
 
+from lshknn.embedders import Embedders
 from lshknn.errors import InvalidInput, Unavailable
 from lshknn.local import Local, is_cluster
 from lshknn_api import create_app
 from lshknn_api.guard import is_loopback
 
+_FOR_WORKERS = "_LSHKNN_SERVICE"
 _SETTINGS: dict[str, Any] = {
     "factory": True,
     "log_level": "warning",
@@ -63,9 +67,18 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def run(listener: socket.socket, store: str, workers: int, api_key: str | None, maintenance: bool = True) -> None:
+def run(
+    listener: socket.socket,
+    store: str,
+    workers: int,
+    api_key: str | None,
+    maintenance: bool = True,
+    embedders: Sequence[str] = (),
+) -> None:
     Local(store, maintenance=False).close()  # fail here with one message, not in each worker
-    os.environ.update(LSHKNN_STORE=store, LSHKNN_API_KEY=api_key or "", LSHKNN_MAINTENANCE=str(maintenance))
+    Embedders(embedders, only_these=True)
+    options = {"store": store, "api_key": api_key or None, "maintenance": maintenance, "embedders": embedders}
+    os.environ[_FOR_WORKERS] = json.dumps(options)
     shown = re.sub("//.*@", "//", store, flags=re.DOTALL) if is_cluster(store) else store
     click.echo(f"Serving {shown} at {url_of(listener)} until Ctrl+C.")
     if workers == 1:
@@ -78,5 +91,4 @@ def run(listener: socket.socket, store: str, workers: int, api_key: str | None, 
 
 
 def worker_app() -> ASGIApp:
-    store, api_key, maintenance = (os.environ[f"LSHKNN_{name}"] for name in ("STORE", "API_KEY", "MAINTENANCE"))
-    return create_app(store, api_key or None, maintenance=maintenance == "True")
+    return create_app(**json.loads(os.environ[_FOR_WORKERS]))

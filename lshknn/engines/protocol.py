@@ -12,7 +12,7 @@ from lshknn.filters.conditions import Condition
 from lshknn.hashing.base import Document, Effort, Hasher, Prices, Step
 from lshknn.hashing.calibration import Calibration
 from lshknn.metadata import Metadata
-from lshknn.values import Explanation, Hits, Item, Job, Settings
+from lshknn.values import Explanation, Hits, Item, Job, Settings, Times
 from lshknn.vectors import Floats
 
 
@@ -172,9 +172,9 @@ class Table(Protocol):
         """The name that a cluster knows it by."""
 
     def upsert(
-        self, ids: Sequence[str], vectors: Floats, metadata: Sequence[Metadata | None] | None, wait: bool
+        self, ids: Sequence[str], vectors: Floats, metadata: Sequence[Metadata | None] | None, times: Times, wait: bool
     ) -> None:
-        """The ids are distinct."""
+        """The ids are distinct. Without times, an item is updated now, and keeps its time of creation."""
 
     def merge(self, ids: Sequence[str], vectors: Floats, patches: Sequence[Metadata], wait: bool) -> None:
         """As `update`, but set the vectors too, and add the items not found.
@@ -227,8 +227,8 @@ class Table(Protocol):
 
     def is_untidy(self) -> bool: ...
 
-    def tidy(self) -> None:
-        """Finish or undo what a fit that was cut off has left, and give back the room of dead items."""
+    def tidy(self, is_at_leisure: bool) -> None:
+        """Finish or undo what a fit that was cut off has left. At leisure, give back the room of dead items."""
 
 
 class Engine(Protocol):

@@ -28,7 +28,8 @@ def strings(value: Any) -> list[str]:
     found = []
     for member in value.values() if isinstance(value, dict) else value or ():
         if type(member) is str:
-            found.append(member)
+            if not member.startswith("data:image/"):  # a picture has no words
+                found.append(member)
         elif isinstance(member, dict | list):
             found += strings(member)
     return found

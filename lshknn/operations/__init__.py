@@ -5,6 +5,7 @@ from typing import Any
 from lshknn.operations.base import Operation
 from lshknn.operations.batches import RangeSearch, SearchBatch
 from lshknn.operations.collections import Create, Describe, Drop, ListAliases, ListCollections, RemoveAlias, SetAlias
+from lshknn.operations.media import Embed, ListEmbedders
 from lshknn.operations.models import Evaluate, Fit, GetModel, SetModel
 from lshknn.operations.reads import Count, Get, Scan
 from lshknn.operations.search import EsQuery, Search, SearchMany
@@ -17,4 +18,5 @@ OPERATIONS: tuple[type[Operation[Any]], ...] = (
     *(ListCollections, Create, Describe, Drop),
     *(ListAliases, SetAlias, RemoveAlias),
     *(Fit, GetModel, SetModel, Evaluate),
+    *(Embed, ListEmbedders),
 )

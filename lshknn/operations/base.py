@@ -7,12 +7,14 @@ from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
+from lshknn.embedders import Embedders
 from lshknn.engines.protocol import Engine
 from lshknn.errors import InvalidInput, NotFound, explain
 
 Reply = TypeVar("Reply")
 
 BASE64_PREFERENCE = "vectors=base64"  # the Prefer header that asks for vectors in a reply as base64
+_NO_EMBEDDERS = Embedders(only_these=True)
 
 
 class Route(NamedTuple):
@@ -42,15 +44,25 @@ class Operation(BaseModel, Generic[Reply]):
             raise explain(error) from None
         return operation
 
-    def perform(self, engine: Engine, name: str) -> Reply:
+    def perform(self, engine: Engine, name: str, embedders: Embedders | None = None) -> Reply:
         """Run it, and once more if it failed on a collection that the name no longer stands for."""
         start = time.monotonic()
         try:
-            return self.run(engine, name)
+            ready, target = self.embedded(engine, name, embedders or _NO_EMBEDDERS)
+            return ready.run(engine, target)
         except (InvalidInput, NotFound):
             if engine.revalidate(name) < start:
                 raise
-        return self.run(engine, name)
+        ready, target = self.embedded(engine, name, embedders or _NO_EMBEDDERS)
+        return ready.run(engine, target)
+
+    def embedded(self, engine: Engine, name: str, embedders: Embedders) -> tuple[Self, str]:
+        """With vectors for its text or images; and the collection that they are for, as an alias may move meanwhile."""
+        return self, name
+
+    @property
+    def is_slow(self) -> bool:
+        return self.route.slow
 
     def run(self, engine: Engine, name: str) -> Reply:
         raise NotImplementedError

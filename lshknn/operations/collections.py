@@ -1,11 +1,14 @@
 """Operations on whole collections, and their aliases."""
 
 from dataclasses import dataclass
+from typing import Self
 
 from pydantic import Field
 
+from lshknn import limits
+from lshknn.embedders import Embedders, full_name
 from lshknn.engines.protocol import Engine, Status, Table
-from lshknn.errors import Conflict
+from lshknn.errors import Conflict, InvalidInput
 from lshknn.names import Name
 from lshknn.operations.base import Operation, Route
 from lshknn.tuning.lease import job_of
@@ -74,10 +77,26 @@ class Create(Operation[Info], Settings):
 
     route = Route("PUT", "/collections/{name}", Info, writes=True)
 
+    dim: int | None = Field(None, ge=1, le=limits.DIM, description="By default, the embedder's.")  # type: ignore[assignment]
+    load_embedder: bool = Field(True, description="If false, `dim` is needed, and is not checked against it.")
     exist_ok: bool = Field(False, description="Accept a collection or alias of this name, with the same settings.")
 
+    @property
+    def is_slow(self) -> bool:
+        return self.embedder is not None  # its model may have to be downloaded
+
+    def embedded(self, engine: Engine, name: str, embedders: Embedders) -> tuple[Self, str]:
+        embedder, dim = self.embedder and full_name(self.embedder), self.dim
+        if embedder and (self.load_embedder or embedders.offered is not None):
+            embedders.check(embedder)
+        if embedder and self.load_embedder and (dim := embedders[embedder].dim) != (self.dim or dim):
+            raise InvalidInput(f"dim: {embedder} gives {dim} dimensions, not {self.dim}")
+        if dim is None:
+            raise InvalidInput("give dim, the length of the vectors, or an embedder")
+        return self.model_copy(update={"embedder": embedder, "dim": dim}), name
+
     def run(self, engine: Engine, name: str) -> Info:
-        settings = Settings(**self.model_dump(exclude={"exist_ok"}))
+        settings = Settings(**self.model_dump(include=set(Settings.model_fields)))
         if not engine.create(name, settings):
             engine.revalidate(name)
             table = engine.open(name)

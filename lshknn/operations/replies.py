@@ -68,8 +68,9 @@ def _hits_to_json(hits: Hits) -> Any:
 
 
 def _hits_from_json(reply: Any) -> Hits:
-    columns: list[Any] = [[row.get(key) for row in reply["hits"]] for key in ("id", "distance", *_DETAILS)]
-    hits = Hits(*columns)
+    rows = reply["hits"]
+    details = ([row[key] for row in rows] if rows and key in rows[0] else None for key in _DETAILS)
+    hits = Hits([row["id"] for row in rows], [row["distance"] for row in rows], *details)
     hits.missing, hits.explain = reply.get("missing", hits.missing), reply.get("explain")
     return hits
 

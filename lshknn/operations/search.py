@@ -1,18 +1,23 @@
 """Operations that search for one query, or a few."""
 
 import time
-from typing import Annotated, Any, Literal
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field
 
 from lshknn import limits, vectors
 from lshknn import metadata as meta
+from lshknn.embedders import Embedders
+from lshknn.embedders.base import Medium
 from lshknn.engines.protocol import Ask, Engine, Shortcut, Table, WouldBlock, no_item
 from lshknn.errors import Error, InvalidInput
 from lshknn.filters.conditions import EVERYTHING, Condition
 from lshknn.filters.syntax import FieldPath, Where, condition_of
+from lshknn.images import Image
 from lshknn.names import Id
 from lshknn.operations.base import Operation, Reply, Route
+from lshknn.operations.media import Text, vectors_of
 from lshknn.operations.replies import HitsJson, ManyJson
 from lshknn.ranking.shelf import Shape, shelf
 from lshknn.ranking.taste import Example, Examples, Taste, taste
@@ -58,12 +63,14 @@ Fields = Annotated[
 
 
 class Search(Nearest[Hits], Shape):
-    """Find the items nearest to a vector, to a stored item, or to a blend of several. Those items are left out."""
+    """Find the items nearest to a vector, a text, an image, a stored item, or a blend. Those items are left out."""
 
     route = Route("POST", "/collections/{name}/search", HitsJson, timed=True)
 
     vector: Vector | None = None
     id: Id | None = None
+    text: Text | None = None
+    image: Image | None = None
     like: Examples | None = Field(None, description="Ids or vectors to be near. `vector` or `id` counts as one more.")
     unlike: Examples | None = Field(None, description="Ids or vectors to move away from.")
     where: Where | None = None
@@ -74,7 +81,22 @@ class Search(Nearest[Hits], Shape):
     @property
     def _is_plain(self) -> bool:
         """The engine's answer is the whole reply."""
-        return not (self.like or self.unlike or self.explain or self.is_shaped) and self.fields is None
+        return not (self._is_unusual or self.explain or self.is_shaped) and self.fields is None
+
+    @property
+    def _is_unusual(self) -> bool:
+        """The query may be unlike any item: a few words are unlike a description, and a snapshot unlike a packshot."""
+        return bool(self.like or self.unlike or self.text) or self.image is not None
+
+    def embedded(self, engine: Engine, name: str, embedders: Embedders) -> tuple[Self, str]:
+        if self.text is None and self.image is None:
+            return self, name
+        if sum(query is not None for query in (self.vector, self.id, self.text, self.image)) > 1:
+            raise InvalidInput("give only one of vector, id, text and image")
+        table = engine.open(name)
+        medium: Medium = "image" if self.text is None else "text"
+        (vector,) = vectors_of(table, embedders, medium, [self.text or self.image], True, lambda _: f"the {medium}")
+        return self.model_copy(update={"vector": vector}), table.name
 
     def shortcut(self, engine: Engine, name: str, hurried: bool = False) -> Shortcut | None:
         """A faster way to repeat this search with other vectors and filters, if there is one."""
@@ -95,12 +117,12 @@ class Search(Nearest[Hits], Shape):
 
     def run(self, engine: Engine, name: str, hurried: bool = False) -> Hits:
         """A hurried search takes about a millisecond at most, or else raises WouldBlock."""
+        if hurried and not self._is_plain:
+            raise WouldBlock
         table = engine.open(name, hurried)
         settings = table.settings
         ask = self._ask(settings, hurried)
         if not self._is_plain:
-            if hurried:
-                raise WouldBlock
             return self._shelf(engine, name, table, ask)
         if hurried and (
             (ask.candidates or ask.k) > HURRIED_HITS or ask.vectors * ask.k * settings.dim > HURRIED_FLOATS
@@ -116,7 +138,8 @@ class Search(Nearest[Hits], Shape):
         given, include = (self.vector is not None) + (self.id is not None), self.include
         if given > 1 or not (given or self.like):
             raise InvalidInput(
-                "give one of vector and id, or some items in like" + "; unlike needs one" * bool(self.unlike)
+                "give one of vector, id, text and image, or some items in like"
+                + "; unlike needs one" * bool(self.unlike)
             )
         if self.fields is not None and "metadata" not in include:
             raise InvalidInput('fields has no meaning unless include has "metadata"')
@@ -128,7 +151,7 @@ class Search(Nearest[Hits], Shape):
     def _shelf(self, engine: Engine, name: str, table: Table, ask: Ask) -> Hits:
         start, explanation = time.perf_counter(), Explanation() if self.explain else None
         query, left_out, missing = self._query(engine, name, table)
-        ask = ask._replace(unusual=bool(self.like or self.unlike), explanation=explanation)
+        ask = ask._replace(unusual=self._is_unusual, explanation=explanation)
         found = shelf(table, query, ask, self, left_out)
         metadata = [hit.metadata if self.fields is None else meta.trimmed(hit.metadata, self.fields) for hit in found]
         hits = Hits(
@@ -163,16 +186,22 @@ class SearchMany(Operation[list[Hits]]):
 
     queries: list[Search] = Field(max_length=limits.SEARCHES)
 
-    def run(self, engine: Engine, name: str) -> list[Hits]:
-        table = engine.open(name)  # once, as an alias may move meanwhile
+    def embedded(self, engine: Engine, name: str, embedders: Embedders) -> tuple[Self, str]:
+        name = engine.open(name).name
+        queries = self._each(lambda query: query.embedded(engine, name, embedders)[0], 1)
+        return self.model_copy(update={"queries": queries}), name
 
-        def search(i: int) -> Hits:
+    def run(self, engine: Engine, name: str) -> list[Hits]:
+        return self._each(lambda query: query.run(engine, name), engine.open(name).searches_at_once)
+
+    def _each(self, work: Callable[[Search], Reply], workers: int) -> list[Reply]:
+        def one(i: int) -> Reply:
             try:
-                return self.queries[i].run(engine, table.name)
+                return work(self.queries[i])
             except Error as error:
                 raise type(error)(f"queries[{i}]: {error}") from None
 
-        return in_parallel(search, range(len(self.queries)), table.searches_at_once)
+        return in_parallel(one, range(len(self.queries)), workers)
 
 
 class EsQuery(Nearest[dict[str, Any]]):

@@ -1,19 +1,28 @@
 """Operations that change items. Each is checked whole before anything is written."""
 
+import os
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, ClassVar
+from datetime import datetime
+from numbers import Number
+from typing import Annotated, Any, ClassVar, Self
 
+import numpy as np
 from pydantic import Field, PlainValidator, ValidationInfo, WithJsonSchema, model_validator
 
 from lshknn import metadata as meta
 from lshknn import vectors
+from lshknn.embedders import Embedders
+from lshknn.embedders.base import Medium
 from lshknn.engines.protocol import Engine
 from lshknn.errors import InvalidInput
+from lshknn.filters.pairs import microseconds
 from lshknn.filters.syntax import Where, condition_of
+from lshknn.images import IMAGE_SCHEMA
 from lshknn.mapping import check_values
 from lshknn.metadata import Metadata
 from lshknn.names import ID_SCHEMA, Ids, as_id, is_bare
 from lshknn.operations.base import Operation, Route
+from lshknn.operations.media import Images, Texts, vectors_of
 from lshknn.values import Settings, Written
 from lshknn.vectors import MATRIX_JSON, VECTOR_SCHEMA, Floats
 
@@ -103,6 +112,8 @@ class ColumnWrite(Write, json_schema_extra=_or_item_by_item):
         for i, item in enumerate(items):
             if not isinstance(item, dict):
                 raise InvalidInput(f"items[{i}]: expected an object")
+            if not i and "vector" in cls.columns:  # what the first item is compared by, all are
+                required.add(next((field for field in ("text", "image") if item.get(field) is not None), "vector"))
             if not required <= item.keys() <= cls.columns.keys():
                 field = min(item.keys() - cls.columns.keys() or required - item.keys())
                 raise InvalidInput(f"items[{i}]: {'unknown' if field in item else 'missing'} field {field!r:.60}")
@@ -110,15 +121,17 @@ class ColumnWrite(Write, json_schema_extra=_or_item_by_item):
                 as_id(item["id"])
             except InvalidInput as error:
                 raise InvalidInput(f"items[{i}].id: {error}") from None
-        columns = {column: [item.get(field) for item in items] for field, (column, _) in cls.columns.items()}
+        given = {field for item in items for field, value in item.items() if value is not None} | required
+        given |= cls.columns.keys() & ({"vector"} if not items else set())
+        columns = {cls.columns[field][0]: [item.get(field) for item in items] for field in given}
         return {key: value for key, value in body.items() if key != "items"} | columns
 
 
 def _is_one_value(value: Any) -> bool:
-    """An object or a vector, as against a list of them."""
+    """An object, a vector, a text or an image, as against a list of them."""
     if isinstance(value, list | tuple):
-        return bool(value) and not isinstance(value[0], Iterable | None)
-    return isinstance(value, str | Mapping) or getattr(value, "ndim", None) == 1
+        return bool(value) and isinstance(value[0], Number | np.bool_)
+    return isinstance(value, str | bytes | os.PathLike | Mapping) or getattr(value, "ndim", None) == 1
 
 
 def _check_mapped(settings: Settings, ids: list[str], objects: list[Metadata] | None) -> None:
@@ -134,16 +147,47 @@ class Upsert(ColumnWrite):
     columns: ClassVar = {
         "id": ("ids", ID_SCHEMA),
         "vector": ("vectors", VECTOR_SCHEMA),
+        "text": ("texts", {"type": "string"}),
+        "image": ("images", IMAGE_SCHEMA),
         "metadata": ("metadata", _OBJECT),
+        "times": ("times", {"type": "array", "items": {"type": "string", "format": "date-time"}}),
     }
 
-    vectors: Annotated[Floats, PlainValidator(_vector_column), *MATRIX_JSON]
+    vectors: Annotated[Floats, PlainValidator(_vector_column), *MATRIX_JSON] | None = None
+    texts: Texts | None = None
+    images: Images | None = None
     metadata: Objects | None = None
+    times: list[tuple[datetime, datetime]] | None = Field(None, description="Created and updated, to restore items.")
     merge: bool = Field(False, description="Merge the metadata into what an item has, as an update does.")
 
+    @model_validator(mode="after")
+    def _columns_agree(self) -> Self:
+        if sum(column is not None for column in (self.vectors, self.texts, self.images)) != 1:
+            raise InvalidInput("give one of vectors, texts and images, the same for all items")
+        if self.merge and self.times is not None:
+            raise InvalidInput("times are for restoring items whole, and cannot go with merge")
+        for name in ("texts", "images", "times"):
+            if (column := getattr(self, name)) is not None and len(column) != len(self.ids):
+                raise InvalidInput(f"{name}: expected {len(self.ids)}, one for each id, not {len(column)}")
+        return self
+
+    @property
+    def is_slow(self) -> bool:
+        return self.vectors is None
+
+    def embedded(self, engine: Engine, name: str, embedders: Embedders) -> tuple[Self, str]:
+        if self.vectors is not None:
+            return self, name
+        table, inputs = engine.open(name), self.texts or self.images or []
+        medium: Medium = "image" if self.texts is None else "text"
+        matrix = vectors_of(table, embedders, medium, inputs, False, lambda i: f"the {medium} of item {self.ids[i]!r}")
+        return self.model_copy(update={"vectors": matrix}), table.name
+
     def run(self, engine: Engine, name: str) -> Written:
+        assert self.vectors is not None
         table, ids, metadata = engine.open(name), self.ids, self.metadata
         settings = table.settings
+        times = [(microseconds(created), microseconds(updated)) for created, updated in self.times or ()]
         matrix = vectors.check(self.vectors, settings.dim, settings.metric, lambda i: f"the vector of item {ids[i]!r}")
         _check_mapped(settings, ids, metadata)
         if self.merge and ids:
@@ -152,8 +196,9 @@ class Upsert(ColumnWrite):
         if len(set(ids)) < len(ids):
             last = list({id: i for i, id in enumerate(ids)}.values())
             ids, matrix, metadata = [ids[i] for i in last], matrix[last], metadata and [metadata[i] for i in last]
+            times = times and [times[i] for i in last]
         if ids:
-            table.upsert(ids, matrix, metadata, self.wait)
+            table.upsert(ids, matrix, metadata, times, self.wait)
         return Written(len(ids), [])
 
     def churn(self, name: str, reply: Written) -> tuple[str, int]:

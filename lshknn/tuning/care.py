@@ -34,7 +34,7 @@ def changes_until_due(table: Table, view: View) -> int:
 
 def tend(table: Table) -> None:
     """Do what is due. The caller holds the collection's lease."""
-    table.tidy()
+    table.tidy(is_at_leisure=changes_until_due(table, table.view()) > 0)
     view = table.view()
     if changes_until_due(table, view):
         return

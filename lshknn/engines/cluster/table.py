@@ -21,7 +21,7 @@ from lshknn.filters.conditions import Condition
 from lshknn.hashing.base import chunks
 from lshknn.metadata import Metadata
 from lshknn.threads import in_parallel
-from lshknn.values import Hits, Item, now, stored_items
+from lshknn.values import Hits, Item, Times, now, stored_items
 from lshknn.vectors import Floats
 
 HITS_AT_ONCE, QUERIES_AT_ONCE = 10_000, 32  # in one request of a batch
@@ -119,11 +119,11 @@ class ClusterTable:
     def is_untidy(self) -> bool:
         return upkeep.is_untidy(self._state)
 
-    def tidy(self) -> None:
-        upkeep.tidy(self._state)
+    def tidy(self, is_at_leisure: bool) -> None:
+        upkeep.tidy(self._state, is_at_leisure)
 
     def upsert(
-        self, ids: Sequence[str], vectors: Floats, metadata: Sequence[Metadata | None] | None, wait: bool
+        self, ids: Sequence[str], vectors: Floats, metadata: Sequence[Metadata | None] | None, times: Times, wait: bool
     ) -> None:
         """An item keeps its time of creation, which takes a read. So while ids have been new, they are taken to be."""
         replaced: list[str] = []
@@ -140,6 +140,11 @@ class ClusterTable:
 
         texts, write = map(meta.dumps, metadata or [None] * len(ids)), Writer(self._state, wait)
         records = [Record(*fields, 0, 0, 0) for fields in zip(ids, vectors, texts, strict=True)]
+        if times:
+            stored = now()
+            write.index([Record(*record[:3], *both, stored) for record, both in zip(records, times, strict=True)])
+            write.finish()
+            return
         if self._ids_have_been_new:
             write.index(records, as_new)
             taken = set(write.ended_with(CONFLICT))

@@ -1,8 +1,10 @@
 """What a collection's index can be left in need of: the rest of a fit, entries for strays, and room given back."""
 
+import contextlib
+
 from lshknn.engines.cluster import refit
 from lshknn.engines.cluster.state import State
-from lshknn.errors import Unauthorized
+from lshknn.errors import Unauthorized, Unavailable
 from lshknn.progress import report
 
 FEWEST_DEAD = 1000
@@ -13,18 +15,19 @@ def is_untidy(state: State) -> bool:
     return bool(refit.is_unfinished(survey.entry) or survey.strays) or _is_bloated(state)
 
 
-def tidy(state: State) -> None:
+def tidy(state: State, is_at_leisure: bool) -> None:
     refit.resume(state)
     if (survey := state.survey()).strays:
         refit.give_entries(state, survey.entry.live)
-    if _is_bloated(state):
+    if is_at_leisure and _is_bloated(state):
         report("compacting")
-        for action in ("_flush", "_forcemerge?only_expunge_deletes=true", "_refresh", "_flush"):
-            state.client.call(f"compacting {state.name!r}", "POST", f"/{state.index}/{action}")
+        with contextlib.suppress(Unavailable):  # a merge that outlasts the time-out goes on in the cluster
+            for action in ("_flush", "_forcemerge?only_expunge_deletes=true"):
+                state.client.call(f"compacting {state.name!r}", "POST", f"/{state.index}/{action}")
 
 
 def _is_bloated(state: State) -> bool:
-    """Merges alone give no room back once writes stop, as a dead document is kept until the next flush."""
+    """Once writes stop, merges give no room back, as a dead document is kept until half a minute after a flush."""
     try:
         reply = state.client.call(f"measuring {state.name!r}", "GET", f"/{state.index}/_stats/docs", has="_all")
     except Unauthorized:

@@ -17,7 +17,7 @@ class ClaimFile(SqliteFile):
         file = cls(folder, timeout=0, read_only=False, create=True)
         with contextlib.closing(file), file.transaction(begin=None) as db:
             db.executescript(
-                f"PRAGMA journal_mode = WAL; BEGIN; PRAGMA user_version = {FORMAT};"
+                f"BEGIN; PRAGMA user_version = {FORMAT};"
                 "CREATE TABLE lease (claim TEXT); INSERT INTO lease VALUES (NULL); COMMIT"
             )
 

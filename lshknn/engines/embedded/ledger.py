@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 from lshknn.engines.embedded.sqlite import FORMAT
 from lshknn.engines.protocol import WouldBlock
-from lshknn.values import now
+from lshknn.values import Times, now
 
 SCHEMA = f"""
 PRAGMA auto_vacuum = FULL;
@@ -94,6 +94,10 @@ class Ledger:
             ),
         )
 
+    def set_times(self, first_serial: int, times: Times) -> None:
+        changes = ((*both, serial) for serial, both in enumerate(times, first_serial))
+        self._db.executemany("UPDATE items SET created = ?, updated = ? WHERE serial = ?", changes)
+
     def set_metadata(self, metadata: dict[int, bytes | None], version: int) -> None:
         time = now()
         changes = ((text, time, serial) for serial, text in metadata.items())
@@ -170,6 +174,7 @@ class Ledger:
     def forget_deaths(self) -> None:
         self._db.execute("DELETE FROM edits WHERE serial IN (SELECT serial FROM deaths)")
         self._db.execute("DELETE FROM deaths")
+        self._db.execute("INSERT INTO words (words) VALUES ('optimize')")  # until then, a delete only adds to it
 
     def _parts(self, query: str, *parameters: Any) -> Generator[list[Any]]:
         """A cursor that is left open would keep its version of the file, even after the transaction."""

@@ -26,7 +26,7 @@ from lshknn.errors import InvalidInput
 from lshknn.filters.conditions import Condition
 from lshknn.filters.words import strings, words_in
 from lshknn.metadata import Metadata
-from lshknn.values import Item, stored_items
+from lshknn.values import Item, Times, stored_items
 from lshknn.vectors import Floats
 
 
@@ -127,16 +127,18 @@ class EmbeddedTable:
     def is_untidy(self) -> bool:
         return bool(upkeep.litter(self.folder, self.folder.current().state))
 
-    def tidy(self) -> None:
+    def tidy(self, is_at_leisure: bool) -> None:
         upkeep.tidy(self.folder, sweep=self.is_untidy())
 
     def upsert(
-        self, ids: Sequence[str], vectors: Floats, metadata: Sequence[Metadata | None] | None, wait: bool
+        self, ids: Sequence[str], vectors: Floats, metadata: Sequence[Metadata | None] | None, times: Times, wait: bool
     ) -> None:
         texts = [meta.dumps(entry) for entry in metadata] if metadata else [None] * len(ids)
         words = [words_in(entry) for entry in metadata or ()]
         with self._writing() as commit:
+            first = commit.state.written
             self._store(commit, ids, vectors, texts, words)
+            commit.ledger.set_times(first, times)
 
     def merge(self, ids: Sequence[str], vectors: Floats, patches: Sequence[Metadata], wait: bool) -> None:
         last = {id: i for i, id in enumerate(ids)}

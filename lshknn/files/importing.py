@@ -1,0 +1,217 @@
+"""From the chunks of a file to the items of a collection."""
+
+import contextlib
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic_core import from_json
+
+from lshknn import embedders, images
+from lshknn.collection import Collection
+from lshknn.database import Database
+from lshknn.errors import Conflict, InvalidInput, NotFound
+from lshknn.files import blueprint, formats
+from lshknn.files.source import CREATED, SETTINGS, UPDATED, Chunk, Reading, Record, Source
+from lshknn.names import as_id
+from lshknn.vectors import Floats, as_matrix, as_vector
+
+THUMBNAIL = "_thumbnail"
+ROWS_AT_ONCE = {"vectors": 1 << 30, "texts": 2048, "images": 32}
+
+
+@dataclass
+class Import:
+    """Rows are written in order, each under an id that the file decides. So running one again does no harm."""
+
+    db: Database
+    name: str
+    source: Source
+    folder: Path  # that the paths of images start from
+    settings: dict[str, Any] = field(default_factory=dict)  # those that the user has asked for
+    id_prefix: str = ""
+    merge: bool = False
+    replace: bool = False
+    thumbnails: bool = True
+    on_bad_row: Callable[[str], None] | None = None  # without it, one ends the import
+
+    def __post_init__(self) -> None:
+        self.rows = self.written = 0
+        self.shop: Collection | None = None
+        with contextlib.suppress(NotFound):
+            self.shop = self.db[self.name]
+        self.was_there, self._info = self.shop is not None, self.shop.info() if self.shop else None
+        self._blueprint = blueprint.Blueprint()
+        self.column = self._column_to_write()
+        self.ids_are_places = self.source.ids_are_places or not self.source.roles.id
+
+    def run(self, on_progress: Callable[[float], None]) -> None:
+        done, step = 0.0, ROWS_AT_ONCE[self.column]
+        for chunk in self.source.chunks:
+            if not self.rows:
+                self._begin(chunk)
+            for start in range(0, len(chunk.records), step):
+                end = min(start + step, len(chunk.records))
+                self._write(chunk, start, end)
+                on_progress(done + (chunk.done - done) * end / len(chunk.records))
+            done, self.rows = chunk.done, self.rows + len(chunk.records)
+        if not self.shop:
+            raise InvalidInput("it holds no items")
+        if not self.was_there:
+            self._blueprint.fit(self.shop)
+
+    def _column_to_write(self) -> str:
+        """Of text and images, the embedder decides which is compared. The other is only shown."""
+        roles, embedder = self.source.roles, self.settings.get("embedder") or (self._info and self._info.embedder)
+        if roles.vector:
+            return "vectors"
+        return (
+            "images" if roles.image and (not roles.text or embedders.medium_of(embedder or "") == "image") else "texts"
+        )
+
+    def _begin(self, chunk: Chunk) -> None:
+        self._blueprint = blueprint.parse(chunk.records[0].get(SETTINGS), self.settings)
+        if self._info:
+            self._blueprint.check(self._info)
+        elif self.column != "vectors":
+            self.shop = self._blueprint.create(self.db, self.name, embedder=self.column.removesuffix("s"))
+        if self._info and self.shop and self.ids_are_places and not self.replace:
+            with contextlib.suppress(InvalidInput):  # a bad row is named when its turn comes
+                self._check_same_file(self.shop, self._columns(chunk, 0, min(100, len(chunk.records))))
+
+    def _check_same_file(self, shop: Collection, columns: dict[str, Any]) -> None:
+        stored = {item.id: item for item in shop.get(columns["ids"])}
+        for i, item in enumerate(map(stored.get, columns["ids"])):
+            if item and not (
+                np.array_equal(item.vector, as_vector(columns["vectors"][i]))
+                if self.column == "vectors"
+                else item.metadata.items() >= columns["metadata"][i].items()
+            ):
+                raise Conflict(
+                    f"the file's ids are its row numbers, and {self.name!r} has another item {item.id!r}: name the"
+                    " ids' column with --id, add these beside the others with --id-prefix, or pass --replace"
+                )
+
+    def _write(self, chunk: Chunk, start: int, end: int) -> None:
+        """A refusal names no row, so the rows are halved until it does."""
+        try:
+            columns = self._columns(chunk, start, end)
+            if not self.shop:
+                dim = len(as_vector(columns["vectors"][0]))
+                self.shop = self._blueprint.create(self.db, self.name, dim=dim)
+            self.shop.upsert(**columns, merge=self.merge)
+            self.written += end - start
+        except InvalidInput as error:
+            if end - start > 1:
+                self._write(chunk, start, (start + end) // 2)
+                self._write(chunk, (start + end) // 2, end)
+            elif self.on_bad_row:
+                self.on_bad_row(f"{self.source.unit} {chunk.places[start]}: {error}")
+            else:
+                raise InvalidInput(f"{self.source.unit} {chunk.places[start]}: {error}") from None
+
+    def _columns(self, chunk: Chunk, start: int, end: int) -> dict[str, Any]:
+        """The arguments of `upsert`."""
+        roles, records = self.source.roles, chunk.records[start:end]
+        ids = (
+            [_needed(record, roles.id) for record in records] if roles.id else range(self.rows + start, self.rows + end)
+        )
+        columns: dict[str, Any] = {"ids": [self.id_prefix + as_id(id) for id in ids]}
+        others = {roles.id, *roles.vector, CREATED, UPDATED, SETTINGS}
+        if any(not record.keys() <= others for record in records):
+            columns["metadata"] = [_metadata(record, others) for record in records]
+        if not self.merge and all(CREATED in record and UPDATED in record for record in records):
+            columns["times"] = [(record[CREATED], record[UPDATED]) for record in records]
+        if chunk.vectors is not None:
+            columns["vectors"] = chunk.vectors[start:end]
+        elif roles.vector:
+            columns["vectors"] = [_vector(record, roles.vector) for record in records]
+        elif self.column == "texts":
+            columns["texts"] = [_text(record, roles.text) for record in records]
+        if roles.image and "metadata" in columns:
+            pictures = [self._picture(metadata, roles.image) for metadata in columns["metadata"]]
+            columns |= {"images": pictures} if self.column == "images" else {}
+        elif self.column == "images":
+            raise InvalidInput(f"it has no {roles.image!r}")
+        return columns
+
+    def _picture(self, metadata: Record, column: str) -> bytes | Path | None:
+        """The image of a row, whose metadata gets a thumbnail, as a service never opens a file."""
+        is_needed, value = self.column == "images", metadata.get(column)
+        if isinstance(value, dict):  # as Hugging Face's data sets store one
+            value = value.get("bytes") or value.get("path")
+        if isinstance(value, str) and re.match(r"https?://", value, re.I):
+            if is_needed:
+                raise InvalidInput(f"{value!r:.80} is a URL: download the images, and give their paths")
+            return None
+        if not value:
+            if is_needed:
+                raise InvalidInput(f"it has no {column!r}")
+            return None
+        if isinstance(value, str) and not value.startswith("data:"):
+            path = self.folder / value
+            image: bytes | Path = path if path.exists() else self.folder / value.replace("\\", "/")
+        else:
+            image = images.as_image(value)
+            del metadata[column]
+        if self.thumbnails:
+            metadata[THUMBNAIL] = images.data_url(images.decoded(image, "the image", images.THUMBNAIL_SIDE))
+        return image
+
+
+def queries_in(path: Path, shop: Collection) -> Floats:
+    """Of a file of vectors or text, or a folder of images."""
+    with formats.naming(path):
+        source, parts = formats.read(path, None, Reading()), []
+        roles = source.roles
+        for records, _, _, vectors in source.chunks:
+            if roles.vector:
+                parts.append(as_matrix([_vector(r, roles.vector) for r in records] if vectors is None else vectors))
+            elif roles.text:
+                parts.append(shop.embed([_text(record, roles.text) for record in records]))
+            else:
+                folder = path if path.is_dir() else path.parent
+                parts.append(shop.embed(images=[folder / str(_needed(record, str(roles.image))) for record in records]))
+        return as_matrix([row for part in parts for row in part])
+
+
+def _needed(record: Record, column: str) -> Any:
+    if (value := record.get(column)) is None or value == "":
+        raise InvalidInput(f"it has no {column!r}")
+    return value
+
+
+def _metadata(record: Record, others: set[str | None]) -> Record:
+    metadata = {name: value for name, value in record.items() if name not in others}
+    return metadata | metadata.pop("metadata") if isinstance(metadata.get("metadata"), dict) else metadata
+
+
+def _text(record: Record, columns: list[str]) -> str:
+    values = (value for column in columns if (value := record.get(column)) is not None)
+    parts = (" ".join(map(str, value)) if isinstance(value, list) else str(value) for value in values)
+    if not (text := "\n".join(filter(None, map(str.strip, parts)))):
+        raise InvalidInput(f"it has no text in {' or '.join(map(repr, columns))}")
+    return text
+
+
+def _vector(record: Record, columns: list[str]) -> Floats:
+    value = [_needed(record, column) for column in columns]
+    if len(value) > 1 or not isinstance(text := value[0], str):
+        return as_vector(value if len(value) > 1 else value[0])
+    if len(text) > 8 and re.fullmatch(r"[A-Za-z0-9+/]+=*", text):
+        return as_vector(text)
+    with contextlib.suppress(ValueError):
+        return as_vector(from_json(text))
+    # As numpy prints one, or a database, or a person. Of commas and other separators both, the commas are decimal.
+    inner = text.strip("[](){} ")
+    separator = next(
+        (mark for mark in (";", "|", ", ") if mark in inner), None if " " in inner or "\n" in inner else ","
+    )
+    try:
+        return as_vector([float(part.replace(",", ".")) for part in inner.split(separator)])
+    except ValueError:
+        cut = ", and was printed with its middle left out" * ("..." in text)
+        raise InvalidInput(f"{text!r:.60} in {columns[0]!r} is no list of numbers{cut}") from None

@@ -1,0 +1,132 @@
+"""Export then import, and copy, lose nothing."""
+
+import csv
+import json
+import uuid
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import lshknn
+from lshknn.files import exporting
+from tests.support import Refused, clustered, command
+
+AWKWARD = ["=1+1", "@SUM(A1)", "-2+3", "+x", "007", "1", "1e5", "true", "TRUE", "null", " pad ", "a,b;c\td", 'say "hi"']
+AWKWARD += [
+    "line\r\nbreak",
+    "\x00",
+    "汉字",
+    "[1]",
+    '="x"',
+    "id",
+    "vector",
+    "_created",
+    "metadata",
+    "a;=1",
+    "column 6",
+    "a\u2028",
+]
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
+    max_leaves=6,
+)
+
+
+def contents(shop):
+    """As text, so that 1, 1.0 and True differ."""
+    info = shop.info()
+    items = [
+        (i.id, i.vector.tobytes(), json.dumps(i.metadata, sort_keys=True), i.created, i.updated) for i in shop.scan()
+    ]
+    return (
+        info.dim,
+        info.metric,
+        info.recall,
+        info.embedder,
+        info.model and (info.model.family, info.model.fixed),
+        items,
+    )
+
+
+@pytest.fixture
+def db(store, monkeypatch):
+    monkeypatch.setattr(exporting, "PAGE_FLOATS", 30)
+    with lshknn.connect(store) as db:
+        shop = db.create("shop", 3, "dot", 0.9, embedder="openai:some-model", load_embedder=False)
+        vectors = clustered(len(AWKWARD), 3) * [1e-30, 1, 1e10]
+        shop.upsert(
+            AWKWARD,
+            vectors,
+            [{text: text, "n": i, "": None, "x": {"y": [1.0, 2**70]}} for i, text in enumerate(AWKWARD)],
+        )
+        shop.upsert("bare", [0, 0, -0.0])
+        shop.update("007", {"n": ""})
+        shop.fit(family="hyperplanes", tables=3)
+        yield db
+
+
+@pytest.mark.parametrize("format", exporting.WRITERS)
+def test_export_then_import_loses_nothing(db, format):
+    assert command("export", "shop", f"all.{format}", "--json") == {"exported": len(AWKWARD) + 1}
+    for _ in range(2):
+        command("import", f"all.{format}", "again")
+        assert contents(db["again"]) == contents(db["shop"])
+
+
+@pytest.mark.parametrize("format", ["csv", "json"])
+@settings(max_examples=25)
+@given(st.dictionaries(st.text(min_size=1, max_size=9), st.dictionaries(st.text(), JSON, max_size=3), min_size=1))
+def test_any_ids_and_metadata_survive(store, format, items):
+    with lshknn.connect(store) as db:
+        (shop := db.create(name := uuid.uuid4().hex, 1)).upsert(items.keys(), [[1]] * len(items), items.values())
+        command("export", name, f"all.{format}")
+        command("import", f"all.{format}", name + "2")
+        assert contents(db[name + "2"]) == contents(shop)
+
+
+@pytest.mark.usefixtures("db")
+def test_no_cell_of_an_export_is_a_formula():
+    command("export", "shop", "all.csv")
+    with Path("all.csv").open(encoding="utf-8-sig", newline="") as file:
+        cells = [cell for row in csv.reader(file) for cell in row]
+    assert '"=1+1"' in cells
+    assert not [cell for cell in cells if cell.startswith(("=", "@", "+", "-", "\t", "\r"))]
+
+
+@pytest.mark.usefixtures("db")
+def test_an_export_that_fails_leaves_the_old_file(tmp_path, monkeypatch):
+    assert command("export", "shop", "all.jsonl", "--where", '{"n": 1}', "--json") == {"exported": 1}
+    before = sorted(tmp_path.iterdir()), Path("all.jsonl").read_bytes()
+
+    def scan(*_):
+        raise lshknn.Unavailable("the store has gone")
+        yield
+
+    monkeypatch.setattr(lshknn.Collection, "scan", scan)
+    with pytest.raises(Refused, match="has gone"):
+        command("export", "shop", "all.jsonl")
+    assert (sorted(tmp_path.iterdir()), Path("all.jsonl").read_bytes()) == before
+    with pytest.raises(Refused, match="could not hold"):
+        command("export", "shop", "all.txt")
+
+
+def test_a_copy_goes_to_a_cluster_and_back(db, cluster):
+    for _ in range(2):
+        command("copy", "shop", "--to", cluster)
+    command("copy", "shop", "back", "--store", cluster, "--to", "store")
+    with lshknn.connect(cluster) as there:
+        assert contents(there["shop"]) == contents(db["back"]) == contents(db["shop"])
+        there.drop("shop")
+
+
+def test_a_copy_goes_to_a_service_and_back(db, service):
+    db.create("plain", 2).upsert(["a", "b"], [[1, 2], [3, 4]], [{"n": 1}, None])
+    command("copy", "plain", "--to", service)
+    command("copy", "plain", "back", "--store", service, "--to", "store")
+    assert contents(db["back"]) == contents(db["plain"])
+    command("drop", "plain", "--store", service)
+    with pytest.raises(Refused, match="does not offer"):
+        command("copy", "shop", "--to", service)
