@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench bench-cluster bench-filters bench-live
+.PHONY: demo test lint bench bench-cluster bench-filters bench-importing bench-live
 
 demo: .venv/.core
 	$(BIN)/lshknn demo
@@ -17,7 +17,7 @@ lint: .venv/.dev
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
-bench-cluster bench-filters bench-live: bench-%: .venv/.bench
+bench-cluster bench-filters bench-importing bench-live: bench-%: .venv/.bench
 	$(BIN)/python -m benchmarks.$* $(ARGS)
 
 $(BIN)/pip:

@@ -23,5 +23,6 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
 def test_the_shop_guide_runs_on_a_cluster(cluster):
     exec(examples("docs/shop.md").replace('"./data"', repr(cluster)), {})
     with lshknn.connect(cluster) as db:
-        for name in ("shoes", "customers"):
+        db.alias("live", None)
+        for name in ("shoes", "shoes-v2", "customers"):
             db.drop(name)
