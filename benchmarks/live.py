@@ -73,7 +73,7 @@ def settle(shop):
     start = quiet_since = time.perf_counter()
     while time.perf_counter() < quiet_since + 1.5:
         info = shop.info()
-        is_busy = info.job and info.job.step not in ("starting", "compacting")
+        is_busy = info.job and not info.job.error and info.job.step not in ("starting", "compacting")
         if is_busy or not info.model or info.model.calibration.unchecked > 0.03 * info.model.calibration.items + 16:
             quiet_since = time.perf_counter()
         time.sleep(0.2)
@@ -213,7 +213,8 @@ def refit(store, data, count):
             assert fitter.is_alive()
             times += latencies(shop, data.queries, lasting(0.1))
         fitter.kill()
-        while shop.info().job:  # until this process has cleared up
+        times += latencies(shop, data.queries, lasting(20))  # by when this process has taken over
+        while (job := shop.info().job) and not job.error:
             times += latencies(shop, data.queries, lasting(0.5))
         results["during one that is killed, and the recovery"] = percentiles(times)
         stop.set()

@@ -6,7 +6,7 @@ import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
-from anyio import CapacityLimiter
+from anyio import CancelScope, CapacityLimiter
 from anyio.to_thread import run_sync
 
 from lshknn.collection import Collection, Where
@@ -112,7 +112,8 @@ class AsyncDatabase(_Twin[Database]):
         return await self
 
     async def __aexit__(self, *_: object) -> None:
-        await self.close()
+        with CancelScope(shield=True):
+            await self.close()
 
 
 def _connecting(open: Callable[Arguments, Database]) -> Callable[Arguments, AsyncDatabase]:

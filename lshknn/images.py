@@ -36,7 +36,8 @@ def as_image(value: Any) -> bytes | Path:
     if isinstance(value, bytes | bytearray):
         return bytes(value)
     try:
-        return base64.b64decode(value.partition(",")[2] if value.startswith("data:") else value, validate=True)
+        text = value.partition(",")[2] if value.startswith("data:") else value
+        return base64.b64decode("".join(text.split()), validate=True)
     except (ValueError, AttributeError):
         raise InvalidInput("an image is the base64 of a file, or in Python a path, bytes or a PIL image") from None
 
@@ -50,6 +51,8 @@ def decoded(image: bytes | Path, name: str, side: int = LONGEST_SIDE) -> Pillow.
                 raise Pillow.DecompressionBombError
             file.draft(None, (side, side))
             picture = ImageOps.exif_transpose(file)
+        if picture.mode in ("I", "F"):
+            raise ValueError("its 32-bit levels have no fixed white")
         if picture.mode.startswith("I;16"):  # converting would clip it to white
             picture = picture.point(lambda level: level / 256)
         picture = picture.convert("RGBA" if picture.has_transparency_data else "RGB")

@@ -73,7 +73,7 @@ class Local(Backend):
         return search.shortcut(self.engine, name)
 
     def close(self, finish_jobs: bool = True) -> None:
-        """A service leaves its jobs unfinished, as it must stop promptly, and takes them up when it is next started."""
+        """A service leaves its jobs unfinished for the next process to take up or undo."""
         super().close()
         try:
             if self._keeper:

@@ -23,7 +23,9 @@ def check_name(name: Any) -> str:
 
 
 def name_like(text: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_.-]+", "-", text).strip("_.-")[:100] or "items"
+    if not text.isascii() or not (name := re.sub(r"[^A-Za-z0-9_.-]+", "-", text).strip("_.-")[:100]):
+        raise InvalidInput(f"{text!r:.120} cannot be a collection's name: give one in ASCII letters after the path")
+    return name
 
 
 def check_key(key: str) -> str:

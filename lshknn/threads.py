@@ -11,6 +11,8 @@ from typing import TypeVar
 Part = TypeVar("Part")
 Result = TypeVar("Result")
 
+_NAME = "lshknn upkeep"
+
 
 def in_parallel(work: Callable[[Part], Result], parts: Sequence[Part], workers: int) -> list[Result]:
     if workers < 2 or len(parts) < 2:
@@ -25,6 +27,37 @@ def in_parallel(work: Callable[[Part], Result], parts: Sequence[Part], workers: 
         return [result() for result in results]
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+class Background:
+    """Work in a thread that a program's exit waits for."""
+
+    def __init__(self, work: Callable[[], None]) -> None:
+        self._ended = threading.Event()  # a `join` that Ctrl+C interrupts would make the thread seem to have ended
+        self._process = os.getpid()
+
+        def run() -> None:
+            try:
+                work()
+            finally:
+                self._ended.set()
+
+        threading.Thread(target=run, name=_NAME, daemon=False).start()
+
+    @property
+    def has_ended(self) -> bool:
+        return self._ended.is_set()
+
+    def wait(self) -> None:
+        if self._process == os.getpid():
+            self._ended.wait()
+
+
+def program_has_ended() -> bool:
+    """Only background work keeps it from exiting."""
+    if threading.main_thread().is_alive():
+        return False
+    return all(thread.daemon or thread.name == _NAME or not thread.is_alive() for thread in threading.enumerate())
 
 
 class _Forks:
@@ -64,7 +97,9 @@ class _Forks:
     def _halt(self) -> None:
         with self._changed:
             self._waiting += 1
-            self._changed.wait_for(lambda: not self._busy or threading.get_ident() in self._busy)
+            while self._busy and threading.get_ident() not in self._busy:
+                with contextlib.suppress(KeyboardInterrupt):  # Python would ignore it, and fork all the same
+                    self._changed.wait()
         for prepare in self.preparations:
             prepare()
 

@@ -81,6 +81,23 @@ def test_a_script_that_loads_and_exits_leaves_a_fitted_collection(store, bystand
     assert bystander.info().model.calibrated
 
 
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "shop.upsert(range(500), V[:500]); shop.fit(wait=False); shop.upsert(range(5000), V)",
+        "Thread(target=lambda: [(time.sleep(0.3), shop.upsert(range(n), V[:n])) for n in (2500, 3000, 5000)]).start()",
+        "[(s := lshknn.connect(sys.argv[1])['shop'], s.upsert(f'x{i}', V[i]), handles.append(s)) for i in range(5)];"
+        "[s.upsert(range(i * 1000, i * 1000 + 1000), V[i * 1000 :][:1000]) for i, s in enumerate(handles)]",
+    ],
+    ids=["during a fit", "from a thread that outlives the main one", "in parts that are each too small"],
+)
+def test_a_script_leaves_nothing_due_however_it_wrote(store, bystander, lines):
+    setting = "import time; from threading import Thread; V, handles, keeper.LULL = clustered(5000), [], 1000\n"
+    assert script(store, setting + lines).wait() == 0
+    model = bystander.info().model
+    assert (model.calibrated, model.calibration.unchecked, model.fitted_for > 5000 / 3) == (True, 0, True)
+
+
 def test_only_a_process_with_maintenance_takes_up_what_others_have_left(store, bystander):
     bystander.upsert(range(5000), VECTORS)
     with lshknn.connect(store, read_only=True) as db:
@@ -165,9 +182,11 @@ with unittest.mock.patch(target, lambda *args, **options: (real(*args, **options
     assert litter(store) > 0
     assert recall_of(bystander.search_batch(QUERIES).ids, VECTORS[:2000], QUERIES, "l2") > 0.96
     with lshknn.connect(store) as db:
-        eventually(lambda: not db["shop"].info().job)
-    assert litter(store) == 0
-    was_far_enough = point > ("://" not in store)
+        shop, was_far_enough = db["shop"], point > ("://" not in store)
+        eventually(lambda: litter(store) == (0 if was_far_enough or "://" not in store else 1))  # but for the record
+        eventually(lambda: not (job := shop.info().job) or (job.error and not was_far_enough))
+        time.sleep(0.5)
+    assert (bystander.info().job is None) == was_far_enough
     assert bystander.info().model.fixed == ["cells"] * was_far_enough
     assert recall_of(bystander.search_batch(QUERIES).ids, VECTORS[:2000], QUERIES, "l2") > 0.96
     assert bystander.search(QUERIES[0], explain=True).explain.plan == ["cells"]

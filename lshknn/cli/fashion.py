@@ -40,8 +40,7 @@ The photos are from Fashion-MNIST, © 2017 Zalando SE, under the MIT licence. Th
 
 Or, from another terminal, ask for the five most like article-0, an ankle boot:
 
-  curl{key} {url}/collections/{NAME}/search -H 'Content-Type: application/json' \\
-    -d '{{"id": "article-0", "k": 5, "fields": ["category"]}}'
+  curl{key} {url}/collections/{NAME}/search -d '{{"id": "article-0", "k": 5, "fields": ["category"]}}'
 
 Every route is described at {url}/docs
 """

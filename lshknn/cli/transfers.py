@@ -107,6 +107,9 @@ def _summary(job: "Import", count: int, embedder: str | None, store: str) -> lis
     lines = [f"Imported {job.written:,} of {job.rows:,} rows into {job.name}, which now has {count:,} items."]
     lines += [f"{job.written - count:,} rows repeated an id, and the last of each won."] * (count < job.written)
     lines += [f"Ids: {roles.id or 'row numbers, from 0'}. Compared by {job.column}: {', '.join(compared)}."]
+    lines += [f"Images that could not be read, so that their items have no picture: {job.unshown:,}."] * bool(
+        job.unshown
+    )
     lines += ["Fields: " + ", ".join(f"{name} ({kind})" for name, kind in types.items()) + "."] * bool(types)
     if is_cluster(store) or "://" not in store:
         short = next((short for short, name in DEFAULTS.items() if name == embedder), embedder)
@@ -136,7 +139,7 @@ def export(
     with connected(store, api_key, read_only=True) as db:
         shop = db[name]
         with formats.naming(path), progress_bar(f"exporting {name}") as on_progress:
-            count = exporting.export(shop, path, formats.format_of(path, format), where, on_progress)
+            count = exporting.export(shop, path, formats.format_of(path, format, exporting.WRITERS), where, on_progress)
     if as_json:
         print_json({"exported": count})
     else:

@@ -35,7 +35,7 @@ def is_a_collection(name: str) -> Conflict:
 def check_unaliased(name: str, aliases: dict[str, str]) -> None:
     """Before a drop, which must never take away what live traffic uses."""
     if name in aliases:
-        raise Conflict(f"{name!r} is an alias of {aliases[name]!r}: to remove it, point it at no collection")
+        raise Conflict(f"{name!r} is an alias of {aliases[name]!r}: alias(name, None) or `alias --remove` removes it")
     if pointing := [repr(alias) for alias, collection in aliases.items() if collection == name]:
         raise Conflict(f"{name!r} is in use under the alias {', '.join(pointing)}: move or remove that first")
 
@@ -89,10 +89,15 @@ class Status(NamedTuple):
     written: int  # rises by one for each vector stored; an engine may count an item once between two checks
     hasher: Hasher | None
     calibration: Calibration | None
+    has_giants: bool = False  # some unchecked item is longer than the calibration's `giant`
+
+    @property
+    def is_calibrated(self) -> bool:
+        return bool(self.calibration and self.calibration.holds(self.items, self.written)) and not self.has_giants
 
     def effort(self, ask: Ask) -> Effort | None:
         """What meets the target, or None if only exact search is known to."""
-        if not (self.hasher and self.calibration and self.calibration.holds(self.items, self.written)):
+        if not (self.hasher and self.calibration and self.is_calibrated):
             return None
         effort = self.calibration.effort(ask.steering_k, ask.recall, ask.candidates)
         needs_care = ask.needs_care or (not ask.candidates and self.calibration.is_in_doubt(self.items, self.written))
@@ -134,6 +139,9 @@ class View(Protocol):
 
     def sample(self, size: int, new: bool = False) -> Sample:
         """Up to `size` items, at random: of all, or of those stored since the last check."""
+
+    def lengths(self) -> Floats:
+        """Of all the items' vectors."""
 
     def queries(self) -> Floats | None:
         """The user's own, which are kept with the hasher."""

@@ -15,7 +15,18 @@ import pyarrow.parquet as pq
 
 from lshknn.errors import InvalidInput
 from lshknn.files import documents
-from lshknn.files.source import CHUNK_BYTES, CHUNK_ROWS, CREATED, SETTINGS, Chunk, Reading, Record, Roles, Source
+from lshknn.files.source import (
+    CHUNK_BYTES,
+    CHUNK_ROWS,
+    CREATED,
+    SETTINGS,
+    Chunk,
+    Reading,
+    Record,
+    Roles,
+    Source,
+    check_distinct,
+)
 
 _PLAIN = (pa.types.is_string, pa.types.is_large_string, pa.types.is_integer, pa.types.is_boolean)
 
@@ -39,13 +50,18 @@ def read_npy(path: Path, reading: Reading) -> Source:
     step, beside, columns = max(1, CHUNK_BYTES // (4 * shape[1])), items_beside(path), dict[str, Any]()
 
     def records() -> Iterator[Record]:
-        for chunk in documents.lines(beside, reading, documents.json_record):
-            yield from chunk.records
+        try:
+            for chunk in documents.lines(beside, reading, documents.json_record):
+                yield from chunk.records
+        except InvalidInput as error:
+            raise InvalidInput(f"in {beside.name}, {error}") from None
 
     if beside.exists():
-        if (count := sum(1 for _ in records())) != shape[0]:
+        count = 0
+        for record in records():
+            columns, count = columns | record, count + 1
+        if count != shape[0]:
             raise InvalidInput(f"it has {shape[0]:,} rows, but {beside.name} has {count:,}")
-        columns = next(records())
 
     def chunks() -> Iterator[Chunk]:
         others = records() if beside.exists() else None
@@ -62,7 +78,8 @@ def read_parquet(path: Path, reading: Reading) -> Source:
         file = pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False)
     except (pa.ArrowException, OSError) as error:
         raise InvalidInput(f"it is no Parquet file, or is damaged: {error}") from None
-    names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
+    names = file.schema_arrow.names
+    check_distinct(names)
     roles, count = Roles.among(names, reading), file.metadata.num_rows
     texts = ["metadata", SETTINGS] if {"metadata", CREATED, SETTINGS} <= set(names) else []  # an export's JSON
 
@@ -80,7 +97,7 @@ def read_parquet(path: Path, reading: Reading) -> Source:
                             if value is not None:
                                 record[name] = value
                     yield Chunk(records, range(start, start := start + len(batch)), start / count, vectors)
-        except (pa.ArrowException, OSError, ValueError) as error:
+        except (pa.ArrowException, OSError, ValueError, OverflowError, KeyError) as error:
             raise InvalidInput(f"it cannot be read from row {start} on: {error}") from None
 
     return Source("row", roles, chunks() if count else iter(()))

@@ -7,8 +7,9 @@ from pydantic import BaseModel, ValidationError
 
 from lshknn.collection import Collection
 from lshknn.database import Database
-from lshknn.embedders import full_name
+from lshknn.embedders import Embedders, full_name
 from lshknn.errors import Conflict, InvalidInput, explain
+from lshknn.operations.collections import Create
 from lshknn.values import Info, Settings
 
 
@@ -48,4 +49,7 @@ def parse(document: Any, overrides: dict[str, Any]) -> Blueprint:
     if unknown := found.settings.keys() - Settings.model_fields.keys():
         raise InvalidInput(f"its settings have an unknown field, {min(unknown)!r}")
     found.settings |= {name: full_name(value) if name == "embedder" else value for name, value in overrides.items()}
+    Create.parse(found.settings)
+    if "embedder" in overrides:
+        Embedders().check(overrides["embedder"])
     return found

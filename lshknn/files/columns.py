@@ -20,28 +20,32 @@ _WAYS: dict[str, tuple[str, Reader]] = {  # the type that each gives, in order o
 }
 _BLANKS = {"n/a", "#n/a", "na", "nan", "null", "none", "-", "–", "—", "\\n"}  # in a column of text, they are text
 # Whether a code happens to start with a zero differs from one day's file to the next, and its type must not.
-_CODES = re.compile(r"(^|[\W_])(sku|ean|ean13|upc|gtin|isbn|mpn|asin|barcode|zip|postcode|code|phone|version)$", re.I)
-_ROUNDED = re.compile(r"\d[.,]\d+E\+1\d")
+_CODES = re.compile(r"(sku|isbn|gtin|code|phone|version)$|(^|[\W_])(ean|ean13|upc|mpn|asin|zip)($|[\W_])", re.I)
+_DAMAGE = re.compile(r"(?P<rounded>\d([.,]\d{1,5})?E\+1[1-9])|#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|#{3,})")
 MOSTLY = 0.8
 
 
 class Column:
-    def __init__(self, name: str, reading: Reading, given: str | None, is_id: bool) -> None:
-        self.name, self._given, self._is_code = name, given, is_id or (not given and bool(_CODES.search(name)))
+    def __init__(self, name: str, reading: Reading, given: str | None, is_text: bool) -> None:
+        self.name, self._given, self._decimal = name, given, reading.decimal
+        is_text = not given and (is_text or bool(_CODES.search(name)))
         barred = {"point", "comma"} - {reading.decimal} if reading.decimal else set()
         barred |= {"dmy", "mdy"} - {reading.dates} if reading.dates else set()
-        ways = [way for way, (kind, _) in _WAYS.items() if way not in barred and given in (None, kind)]
-        self._tried = [] if self._is_code else ways
-        self.ways = self._tried.copy()  # those that have read every cell so far
+        self._tried = [way for way, (kind, _) in _WAYS.items() if not is_text and given in (None, kind)]
+        self.ways = [way for way in self._tried if way not in barred]  # those that have read every cell so far
         self._cells, self._fitting = 0, Counter[str]()
         self._misfit: dict[str, str] = {}  # for each type, the cell that ruled it out
-        self._doubt, self._currencies, self._has_codes = "", set[str](), False
+        self._doubt = self._with_comma = ""  # the first cell that two ways read differently, and that has a comma
+        self._currencies = set[str]()
+        self._is_all_digits = self._is_all_no = self._has_no_point = True
 
     def see(self, text: str, line: int) -> None:
-        if self._is_code and _ROUNDED.fullmatch(text):
+        if not self._given and (damage := _DAMAGE.fullmatch(text)):
             raise InvalidInput(
-                f"{self._where(text, line)} is a long number that a spreadsheet has cut short:"
-                " format the column as text there, and save the file again"
+                f"{self._where(text, line)} is a long number that a spreadsheet has cut short: format the column as"
+                " text there, and save the file again"
+                if damage["rounded"]
+                else f"{self._where(text, line)} is a spreadsheet's error: mend it, or pass {self._as_text_flag}"
             )
         if not self._tried or text.lower() in _BLANKS:
             return
@@ -56,41 +60,54 @@ class Column:
             self._doubt = f"{self._where(text, line)} could be {values[self.ways[0]]} or {values[self.ways[1]]}"
         if "point" in values or "comma" in values:
             self._currencies.add(spellings.amount(text)[1])
-        self._has_codes |= text[0] == "0" and text.isdigit() and len(text) > 1
+            self._has_no_point &= "." not in text
+            self._with_comma = self._with_comma or ("," in text and self._where(text, line)) or ""
+        self._is_all_digits &= text.isdigit()
+        self._is_all_no &= text == "NO"
         if self._cells == 200:  # spare the rest of a long file the ways that are out of the question
             self._tried = [way for way in self._tried if self._fitting[_WAYS[way][0]] > 100]
 
-    def settle(self, habits: set[str]) -> tuple[str, Reader]:
+    def settle(self, habits: set[str], separator: str) -> tuple[str, Reader]:
         """The type, and how to read a cell. `habits` are the ways that other columns leave no doubt about."""
-        if not self.ways or not self._cells:
+        if not self.ways or (not self._given and (self._is_all_no or not self._cells)):  # NO is also Norway
             return self._as_text()
-        kind, ways = _WAYS[self.ways[0]][0], self.ways
+        kind, ways, currencies = _WAYS[self.ways[0]][0], self.ways, self._currencies - {""}
+        if kind == "number" and separator == "," and not (currencies or self._decimal):
+            if self._with_comma and self._has_no_point:
+                raise InvalidInput(f"{self._with_comma} could be a number or a list: {self._advice(kind)}")
+            if "comma" not in habits:  # where the decimal mark is a comma, programs separate with another
+                habits = habits | {"point"}
         if len(ways) > 1 and self._doubt and len(ways := [way for way in ways if way in habits]) != 1:
-            flag = "--decimal point or --decimal comma" if kind == "number" else "--dates dmy or --dates mdy"
-            raise InvalidInput(f"{self._doubt}: pass {flag}, or {self._as_typed('text')}")
-        if len(currencies := self._currencies - {""}) > 1:
+            raise InvalidInput(f"{self._doubt}: {self._advice(kind)}")
+        if len(currencies) > 1:
             raise InvalidInput(
-                f"{self.name!r} mixes {' and '.join(sorted(currencies))}: {self._as_typed('text')} keeps both"
+                f"{self.name!r} mixes {' and '.join(sorted(currencies))}: {self._as_text_flag} keeps both"
             )
         read = _WAYS[ways[0]][1]
         return kind, lambda text: None if text.lower() in _BLANKS else read(text)
 
     def _as_text(self) -> tuple[str, Reader]:
         """Unless it plainly should have another type: one slip must not make every filter on it miss."""
+        enough = max(2, min(MOSTLY * self._cells, self._cells - 1))
         for kind, misfit in self._misfit.items():
             if kind == self._given:
                 raise InvalidInput(f"{misfit} is no {kind}, or is written in another way than those above it")
-            if kind != "json" and self._fitting[kind] >= MOSTLY * self._cells and not self._has_codes:
+            if kind != "json" and self._fitting[kind] >= enough and not (self._is_all_digits or self._is_all_no):
                 raise InvalidInput(
-                    f"{misfit} is no {kind} like the others in its column: mend it, or pass {self._as_typed('text')}"
+                    f"{misfit} is no {kind} like the others in its column: mend it, or pass {self._as_text_flag}"
                 )
-        return self._given or "text", str if self._given in (None, "text") else lambda _: None
+        return "text", str
 
     def _where(self, text: str, line: int) -> str:
         return f"line {line}: {text!r:.60} in {self.name!r}"
 
-    def _as_typed(self, kind: str) -> str:
-        return f"--type {f'{self.name}={kind}'!r}"
+    def _advice(self, kind: str) -> str:
+        flags = "--decimal point or --decimal comma" if kind == "number" else "--dates dmy or --dates mdy"
+        return f"pass {flags}, or {self._as_text_flag}"
+
+    @property
+    def _as_text_flag(self) -> str:
+        return f"--type {self.name + '=text'!r}"
 
 
 def settle(columns: list[Column], separator: str) -> list[tuple[str, Reader]]:
@@ -100,7 +117,4 @@ def settle(columns: list[Column], separator: str) -> list[tuple[str, Reader]]:
             f"{sure['point']!r} has decimal points and {sure['comma']!r} has decimal commas:"
             " mend one, or keep it as it is with --type NAME=text"
         )
-    habits = set(sure)
-    if separator == "," and "comma" not in habits:  # where the decimal mark is a comma, programs separate with another
-        habits.add("point")
-    return [column.settle(habits) for column in columns]
+    return [column.settle(set(sure), separator) for column in columns]

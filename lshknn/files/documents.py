@@ -1,6 +1,7 @@
 """JSON, JSON Lines, and lines of text."""
 
 import itertools
+import sys
 from collections.abc import Callable, Iterator
 from decimal import Decimal
 from pathlib import Path
@@ -17,6 +18,9 @@ LISTS = ("items", "data", "products", "list_of_embeddings")  # under which an ob
 
 
 def read_text(path: Path, reading: Reading) -> Source:
+    with opened(path, reading) as file:
+        if file.readline().strip().count("\t") == file.readline().strip().count("\t") > 0:
+            raise InvalidInput("it looks like a table: name its columns with --text and --id, or pass --format tsv")
     return of_records("line", lines(path, reading, lambda text: {"text": text}), reading)
 
 
@@ -25,6 +29,7 @@ def read_json_lines(path: Path, reading: Reading) -> Source:
 
 
 def read_json(path: Path, reading: Reading) -> Source:
+    sys.set_int_max_str_digits(0)  # ijson crashes the process on an integer past that limit
     source = of_records("entry", _entries(path, reading, _prefix(path, reading)), reading)
     first = next(source.chunks)
     chunks = itertools.chain([first], source.chunks)
@@ -39,7 +44,9 @@ def read_json(path: Path, reading: Reading) -> Source:
 
 def json_record(text: str) -> Record:
     try:
-        return _record(from_json(text))
+        record = _record(from_json(text))
+        # Python writes NaN for what pandas has no value for.
+        return {name: value for name, value in record.items() if value == value} if "NaN" in text else record
     except InvalidInput:
         raise
     except ValueError as error:
@@ -77,12 +84,19 @@ def _prefix(path: Path, reading: Reading) -> str:
     with opened(path, reading) as file:
         try:
             for prefix, event, value in ijson.parse(_as_utf8(file)):
-                if event == "start_array" and prefix in ("", *LISTS):
-                    return f"{prefix}.item".lstrip(".")
+                if (
+                    prefix in ("item", *(f"{key}.item" for key in LISTS))
+                    and "columns" not in keys
+                    and "item" not in keys
+                ):
+                    return str(prefix)
                 keys += [value] * (event == "map_key" and not prefix and len(keys) < 10)
         except ijson.JSONError as error:
             raise _malformed(error, "") from None
-    raise InvalidInput(f"expected a list of items, or an object with one under {' or '.join(LISTS)}; it has {keys}")
+    raise InvalidInput(
+        f"it holds no items, in a list or under {' or '.join(LISTS)}"
+        + f"; it has {keys}. From pandas, save with orient='records'" * bool(keys)
+    )
 
 
 def _entries(path: Path, reading: Reading, prefix: str) -> Iterator[Chunk]:
@@ -93,6 +107,8 @@ def _entries(path: Path, reading: Reading, prefix: str) -> Iterator[Chunk]:
                 yield number, _record(_with_floats(value))
         except ijson.JSONError as error:
             raise _malformed(error, f" after entry {number}") from None
+        except RecursionError:
+            raise InvalidInput(f"entry {number}: it is nested too deep") from None
         except InvalidInput as error:
             raise InvalidInput(f"entry {number}: {error}") from None
 
@@ -115,4 +131,5 @@ def _with_floats(value: Any) -> Any:
 
 def _malformed(error: Exception, where: str) -> InvalidInput:
     hint = "; if each line is an item, pass --format jsonl" * ("trailing" in str(error))
+    hint += "; JSON has null, but no NaN" * ("NaN" in str(error))
     return InvalidInput(f"it is not JSON{where}: {str(error).splitlines()[0]}{hint}")

@@ -32,8 +32,6 @@ Where = Mapping[str, Any] | None
 
 def export(shop: Collection, path: Path, format: str, where: Where, on_progress: Callable[[float], None]) -> int:
     """The file appears whole, or not at all. Return how many items it has."""
-    if format not in WRITERS:
-        raise InvalidInput(f"{format} could not hold the items: export to {', '.join(WRITERS)}")
     info, count = shop.info(), 0
 
     def pages() -> Pages:

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from lshknn import images
@@ -21,16 +21,15 @@ READERS: dict[str, Callable[[Path, Reading], Source]] = {
     "txt": documents.read_text,
 }
 _OTHER_SUFFIXES = {"tab": "tsv", "ndjson": "jsonl", "pq": "parquet"}
+_WORKBOOKS = ("xlsx", "xls", "ods", "numbers")
 _PHOTOS = {*images.SUFFIXES, ".heic", ".heif"}  # those two are refused by name, not passed over
 
 
-def format_of(path: Path, given: str | None) -> str:
+def format_of(path: Path, given: str | None, formats: Collection[str]) -> str:
     suffix = path.suffix.lower().removeprefix(".")
-    if (format := given or _OTHER_SUFFIXES.get(suffix, suffix)) not in READERS:
-        hint = (
-            "in the spreadsheet, save as CSV UTF-8" if suffix in ("xlsx", "xls", "ods", "numbers") else "pass --format"
-        )
-        raise InvalidInput(f"its name does not end in .{', .'.join(READERS)}: {hint}")
+    if (format := given or _OTHER_SUFFIXES.get(suffix, suffix)) not in formats:
+        hint = "A spreadsheet saves as CSV, and opens that" if format in _WORKBOOKS else "--format names another"
+        raise InvalidInput(f"the formats are {', '.join(formats)}, and not {format!r}. {hint}")
     return format
 
 
@@ -41,8 +40,11 @@ def read(path: Path, format: str | None, reading: Reading) -> Source:
         raise InvalidInput("it must be a file, as some formats are read twice")
     # Spreadsheets save tab-separated tables as .txt. Lines of text have no columns to name.
     has_columns = reading.id or reading.text or reading.vector or reading.image
-    format = format_of(path, format)
-    return READERS["tsv" if format == "txt" and has_columns else format](path, reading)
+    format = format_of(path, format, READERS)
+    reader = READERS["tsv" if format == "txt" and has_columns else format]
+    if reader is not tables.read and (reading.types or reading.decimal or reading.dates):
+        raise InvalidInput(f"--type, --decimal and --dates are for CSV, as {format} has types of its own")
+    return reader(path, reading)
 
 
 @contextlib.contextmanager
@@ -66,7 +68,12 @@ def _read_folder(folder: Path, reading: Reading) -> Source:
         raise error
 
     def paths() -> Iterator[Path]:
-        for parent, folders, files in os.walk(folder, onerror=fail):
+        visited = set[Path]()
+        for parent, folders, files in os.walk(folder, onerror=fail, followlinks=True):
+            if (real := Path(parent).resolve()) in visited:  # by a link
+                folders.clear()
+                continue
+            visited.add(real)
             folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
             found = (Path(parent, name).relative_to(folder) for name in sorted(files) if not name.startswith("."))
             yield from (path for path in found if path.suffix.lower() in _PHOTOS)

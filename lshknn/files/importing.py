@@ -1,8 +1,10 @@
 """From the chunks of a file to the items of a collection."""
 
 import contextlib
+import os
 import re
-from collections.abc import Callable
+import statistics
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -44,7 +46,7 @@ class Import:
         with contextlib.suppress(NotFound):
             self.shop = self.db[self.name]
         self.was_there, self._info = self.shop is not None, self.shop.info() if self.shop else None
-        self._blueprint = blueprint.Blueprint()
+        self._blueprint, self._unshown = blueprint.Blueprint(), set[str]()
         self.column = self._column_to_write()
         self.ids_are_places = self.source.ids_are_places or not self.source.roles.id
 
@@ -59,7 +61,7 @@ class Import:
                 on_progress(done + (chunk.done - done) * end / len(chunk.records))
             done, self.rows = chunk.done, self.rows + len(chunk.records)
         if not self.shop:
-            raise InvalidInput("it holds no items")
+            raise InvalidInput("it holds no items" + " that could be stored" * bool(self.rows))
         if not self.was_there:
             self._blueprint.fit(self.shop)
 
@@ -73,22 +75,33 @@ class Import:
         )
 
     def _begin(self, chunk: Chunk) -> None:
-        self._blueprint = blueprint.parse(chunk.records[0].get(SETTINGS), self.settings)
+        settings = next((r[SETTINGS] for r in chunk.records if _is_exported(r) and r.get(SETTINGS)), None)
+        if not (settings or self._info or "metric" in self.settings) and _is_exported(chunk.records[0]):
+            raise InvalidInput(f"it is an export without the row that has {SETTINGS!r} near its top: pass --metric")
+        self._blueprint = blueprint.parse(settings, self.settings)
         if self._info:
             self._blueprint.check(self._info)
+            if self.shop and self.ids_are_places and not self.replace:
+                self._check_same_file(self.shop, chunk)
         elif self.column != "vectors":
             self.shop = self._blueprint.create(self.db, self.name, embedder=self.column.removesuffix("s"))
-        if self._info and self.shop and self.ids_are_places and not self.replace:
-            with contextlib.suppress(InvalidInput):  # a bad row is named when its turn comes
-                self._check_same_file(self.shop, self._columns(chunk, 0, min(100, len(chunk.records))))
+        elif lengths := [len(row["vectors"][0]) for row in self._first_rows(chunk)]:
+            self.shop = self._blueprint.create(self.db, self.name, dim=statistics.mode(lengths))
 
-    def _check_same_file(self, shop: Collection, columns: dict[str, Any]) -> None:
-        stored = {item.id: item for item in shop.get(columns["ids"])}
-        for i, item in enumerate(map(stored.get, columns["ids"])):
-            if item and not (
-                np.array_equal(item.vector, as_vector(columns["vectors"][i]))
+    def _first_rows(self, chunk: Chunk) -> Iterator[dict[str, Any]]:
+        for row in range(min(100, len(chunk.records))):
+            with contextlib.suppress(InvalidInput):  # a bad one is named when its turn comes
+                yield self._columns(chunk, row, row + 1, with_pictures=False)
+
+    def _check_same_file(self, shop: Collection, chunk: Chunk) -> None:
+        rows = {row["ids"][0]: row for row in self._first_rows(chunk)}
+        for item in shop.get(rows.keys()):
+            row = rows[item.id]
+            if not (
+                np.array_equal(item.vector, as_vector(row["vectors"][0]))
                 if self.column == "vectors"
-                else item.metadata.items() >= columns["metadata"][i].items()
+                else all(item.metadata.get(name, value) == value for name, value in row["metadata"][0].items())
+                and item.metadata.keys() & row["metadata"][0].keys()
             ):
                 raise Conflict(
                     f"the file's ids are its row numbers, and {self.name!r} has another item {item.id!r}: name the"
@@ -99,9 +112,7 @@ class Import:
         """A refusal names no row, so the rows are halved until it does."""
         try:
             columns = self._columns(chunk, start, end)
-            if not self.shop:
-                dim = len(as_vector(columns["vectors"][0]))
-                self.shop = self._blueprint.create(self.db, self.name, dim=dim)
+            self.shop = self.shop or self._blueprint.create(self.db, self.name, dim=len(columns["vectors"][0]))
             self.shop.upsert(**columns, merge=self.merge)
             self.written += end - start
         except InvalidInput as error:
@@ -113,29 +124,26 @@ class Import:
             else:
                 raise InvalidInput(f"{self.source.unit} {chunk.places[start]}: {error}") from None
 
-    def _columns(self, chunk: Chunk, start: int, end: int) -> dict[str, Any]:
+    def _columns(self, chunk: Chunk, start: int, end: int, with_pictures: bool = True) -> dict[str, Any]:
         """The arguments of `upsert`."""
         roles, records = self.source.roles, chunk.records[start:end]
-        ids = (
-            [_needed(record, roles.id) for record in records] if roles.id else range(self.rows + start, self.rows + end)
-        )
-        columns: dict[str, Any] = {"ids": [self.id_prefix + as_id(id) for id in ids]}
-        others = {roles.id, *roles.vector, CREATED, UPDATED, SETTINGS}
-        if any(not record.keys() <= others for record in records):
+        ids = [_id(record, roles.id) for record in records] if roles.id else range(self.rows + start, self.rows + end)
+        columns: dict[str, Any] = {"ids": [f"{self.id_prefix}{id}" for id in ids]}
+        others = {roles.id, *roles.vector}
+        if all(map(_is_exported, records)):
+            others |= {CREATED, UPDATED, SETTINGS}
+            columns["times"] = None if self.merge else [(record[CREATED], record[UPDATED]) for record in records]
+        if self.column != "vectors" or any(not record.keys() <= others for record in records):
             columns["metadata"] = [_metadata(record, others) for record in records]
-        if not self.merge and all(CREATED in record and UPDATED in record for record in records):
-            columns["times"] = [(record[CREATED], record[UPDATED]) for record in records]
         if chunk.vectors is not None:
             columns["vectors"] = chunk.vectors[start:end]
         elif roles.vector:
             columns["vectors"] = [_vector(record, roles.vector) for record in records]
         elif self.column == "texts":
             columns["texts"] = [_text(record, roles.text) for record in records]
-        if roles.image and "metadata" in columns:
-            pictures = [self._picture(metadata, roles.image) for metadata in columns["metadata"]]
+        if roles.image and with_pictures:
+            pictures = [self._picture(metadata, roles.image) for metadata in columns.get("metadata", ())]
             columns |= {"images": pictures} if self.column == "images" else {}
-        elif self.column == "images":
-            raise InvalidInput(f"it has no {roles.image!r}")
         return columns
 
     def _picture(self, metadata: Record, column: str) -> bytes | Path | None:
@@ -143,23 +151,34 @@ class Import:
         is_needed, value = self.column == "images", metadata.get(column)
         if isinstance(value, dict):  # as Hugging Face's data sets store one
             value = value.get("bytes") or value.get("path")
-        if isinstance(value, str) and re.match(r"https?://", value, re.I):
+        if not value or (isinstance(value, str) and re.match(r"https?://", value, re.I)):
             if is_needed:
-                raise InvalidInput(f"{value!r:.80} is a URL: download the images, and give their paths")
-            return None
-        if not value:
-            if is_needed:
-                raise InvalidInput(f"it has no {column!r}")
+                raise InvalidInput(
+                    f"its {column!r} is a URL: download the images, and give their paths"
+                    if value
+                    else f"it has no {column!r}"
+                )
             return None
         if isinstance(value, str) and not value.startswith("data:"):
-            path = self.folder / value
-            image: bytes | Path = path if path.exists() else self.folder / value.replace("\\", "/")
+            image: bytes | Path = self.folder / (
+                value if os.path.lexists(self.folder / value) else value.replace("\\", "/")
+            )
         else:
             image = images.as_image(value)
             del metadata[column]
-        if self.thumbnails:
-            metadata[THUMBNAIL] = images.data_url(images.decoded(image, "the image", images.THUMBNAIL_SIDE))
+        try:
+            if self.thumbnails:
+                metadata[THUMBNAIL] = images.data_url(images.decoded(image, "the image", images.THUMBNAIL_SIDE))
+        except InvalidInput:
+            if is_needed:
+                raise
+            self._unshown.add(str(value)[:1000])
         return image
+
+    @property
+    def unshown(self) -> int:
+        """How many of the images that are only for show could not be read."""
+        return len(self._unshown)
 
 
 def queries_in(path: Path, shop: Collection) -> Floats:
@@ -184,9 +203,22 @@ def _needed(record: Record, column: str) -> Any:
     return value
 
 
+def _id(record: Record, column: str) -> str:
+    id = _needed(record, column)
+    # pandas makes floats of a column of integers that has a gap.
+    return as_id(int(id) if isinstance(id, float) and id.is_integer() and abs(id) < 2**53 else id)
+
+
+def _is_exported(record: Record) -> bool:
+    return CREATED in record and UPDATED in record and "id" in record
+
+
 def _metadata(record: Record, others: set[str | None]) -> Record:
     metadata = {name: value for name, value in record.items() if name not in others}
-    return metadata | metadata.pop("metadata") if isinstance(metadata.get("metadata"), dict) else metadata
+    if isinstance(inner := metadata.get("metadata"), dict) and not inner.keys() & metadata.keys() - {"metadata"}:
+        del metadata["metadata"]
+        return metadata | inner
+    return metadata
 
 
 def _text(record: Record, columns: list[str]) -> str:
@@ -206,12 +238,14 @@ def _vector(record: Record, columns: list[str]) -> Floats:
     with contextlib.suppress(ValueError):
         return as_vector(from_json(text))
     # As numpy prints one, or a database, or a person. Of commas and other separators both, the commas are decimal.
-    inner = text.strip("[](){} ")
+    inner = re.sub(r"np\.float\d+\((.*?)\)", r"\1", text).strip("[](){} ")
     separator = next(
         (mark for mark in (";", "|", ", ") if mark in inner), None if " " in inner or "\n" in inner else ","
     )
     try:
-        return as_vector([float(part.replace(",", ".")) for part in inner.split(separator)])
+        return as_vector(
+            [float(part if separator == ", " else part.replace(",", ".")) for part in inner.split(separator)]
+        )
     except ValueError:
         cut = ", and was printed with its middle left out" * ("..." in text)
         raise InvalidInput(f"{text!r:.60} in {columns[0]!r} is no list of numbers{cut}") from None

@@ -2,6 +2,8 @@
 
 import fnmatch
 import itertools
+import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +15,12 @@ from lshknn.errors import InvalidInput
 
 CHUNK_ROWS, CHUNK_BYTES = 8192, 8 << 20
 CREATED, UPDATED, SETTINGS = "_created", "_updated", "_collection"  # the columns that an export adds
-_USUAL = {"id": ("id", "_id", "sku"), "vector": ("vector", "embedding"), "text": ("text",), "image": ("image",)}
+_USUAL = {
+    "id": ("id", "_id", "sku", "__index_level_0__"),
+    "vector": ("vector", "embedding"),
+    "text": ("text",),
+    "image": ("image",),
+}
 
 Record = dict[str, Any]
 
@@ -50,10 +57,10 @@ class Roles(NamedTuple):
         id = [named(reading.id, names)] if reading.id else usual("id")
         vector = [name for pattern in reading.vector for name in _by_pattern(pattern, names)]
         text, image = [named(name, names) for name in reading.text], reading.image and named(reading.image, names)
-        if not (vector or text or image or (vector := usual("vector")) or (text := usual("text"))):
-            if not (found := usual("image")):
+        if not (vector or text or image or (vector := usual("vector"))):
+            text, image = usual("text"), "".join(usual("image"))
+            if not (text or image):
                 raise InvalidInput(f"name what to compare with --text, --image or --vector. {_listing(names)}")
-            image = found[0]
         return cls(id[0] if id else None, vector, text, image or None)
 
 
@@ -78,12 +85,19 @@ def named(name: str, names: list[str]) -> str:
     return found[0]
 
 
+def check_distinct(names: list[str]) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InvalidInput(f"it has the column {repeated[0]!r} twice: rename one")
+
+
 def _matching(name: str, names: list[str]) -> list[str]:
     return [name] if name in names else [other for other in names if other.casefold() == name.strip().casefold()]
 
 
 def _by_pattern(pattern: str, names: list[str]) -> list[str]:
-    return fnmatch.filter(names, pattern) or [named(pattern, names)]
+    """In the order of their numbers, which an export may not have kept: 2 comes before 10."""
+    found = fnmatch.filter(names, pattern) or [named(pattern, names)]
+    return sorted(found, key=lambda name: [int(part) for part in re.findall(r"[0-9]{1,9}", name)])
 
 
 def _listing(names: list[str]) -> str:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import math
 import re
+import unicodedata
 from datetime import datetime
 from typing import Any
 
@@ -13,12 +14,13 @@ from lshknn.filters.pairs import instant
 
 _CURRENCY = r"[$€£¥₹₩₽₺]|US\$|R\$|USD|EUR|GBP|CHF|JPY|CNY|CAD|AUD|PLN|zł|kr\.?|元"
 _AMOUNT = re.compile(rf"(\(?-?)\s?({_CURRENCY})?\s?(-?[\d.,].*?)\s?({_CURRENCY})?(\)?)")
+_SIGNS = {"EUR": "€", "USD": "$", "US$": "$", "GBP": "£"}
 _GROUPING = {"point": ",", "comma": "."}
 _NUMBERS = {
     # No zero leads, and a bare "12E3" is more likely a code.
     decimal: re.compile(
         rf"-?(?=[\d{mark}]?\d|\d)(0|[1-9][0-9]*|[1-9][0-9]{{0,2}}(?:[{grouping}'\u2019 \xa0\u202f][0-9]{{3}})+)?"
-        rf"(?:[{mark}]([0-9]+))?((?:[eE][+-]|(?<=[{mark}]\d)[eE])[0-9]{{1,3}})?"
+        rf"(?:[{mark}]([0-9]+))?((?(2)[eE][+-]?|[eE][+-])[0-9]{{1,3}})?"
     )
     for (decimal, grouping), mark in zip(_GROUPING.items(), ".,", strict=True)
 }
@@ -45,13 +47,20 @@ _DAYS = {
 
 def amount(text: str) -> tuple[str, str]:
     """The bare number, and its currency or nothing. Accountants write a negative one in brackets."""
-    text = text.replace("\u2212", "-")
+    if not text.isascii() and not re.search("[\xb2\xb3\xb9\xbc-\xbe\u2070-\u218f]", text):  # 5² is not 52
+        text = unicodedata.normalize("NFKC", text).replace("\u2212", "-")
+    if text[-1] == "-":
+        text = "-" + text[:-1]
     if text[-1].isdigit() and text[0].isdigit():
         return text, ""
     if not (found := _AMOUNT.fullmatch(re.sub(r"^\+(?=\d{1,6}\b)(?!.*\d[ -]\d)", "", text))):
         return text, ""
     sign, before, digits, after, bracket = found.groups(default="")
-    return (text, "") if ("(" in sign) != bool(bracket) else ("-" * bool(sign) + digits, before + after)
+    return (
+        (text, "")
+        if ("(" in sign) != bool(bracket)
+        else ("-" * bool(sign) + digits, _SIGNS.get(before + after, before + after))
+    )
 
 
 def number(decimal: str, text: str) -> int | float | None:
@@ -92,7 +101,7 @@ def date(order: str, text: str) -> str | None:
 
 @functools.lru_cache(1 << 14)
 def _day(order: str, text: str) -> str | None:
-    padded = ("%d.%m.%y",) * (order == "dmy" and len(text) == 8)  # 1.2.10 is a version
+    padded = ("%d.%m.%y" if order == "dmy" else "%m.%d.%y",) * (len(text) == 8)  # 1.2.10 is a version
     for format in (*_DAYS[order], *padded):
         with contextlib.suppress(ValueError):
             return datetime.strptime(text, format).date().isoformat()

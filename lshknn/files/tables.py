@@ -22,6 +22,7 @@ from lshknn.files.source import (
     Record,
     Roles,
     Source,
+    check_distinct,
     chunked,
     named,
     opened,
@@ -30,7 +31,7 @@ from lshknn.files.source import (
 SEPARATORS = ",;\t|"
 HEADER_WITHIN = 50  # rows
 EXPORTED = ["id", "vector", CREATED, UPDATED, SETTINGS]  # the first columns of an export
-_FORCED_TEXT = re.compile(r'="([^"]*)"')  # how programs keep a spreadsheet from dropping zeros
+_FORCED_TEXT = re.compile(r'="([^"]*)"|\'([\d.,+-]+)')  # how programs keep a spreadsheet from dropping zeros
 
 
 class Header(NamedTuple):
@@ -44,13 +45,12 @@ def read(path: Path, reading: Reading) -> Source:
     csv.field_size_limit(max(csv.field_size_limit(), 16 * limits.METADATA_BYTES))
     header = _header(path, reading)
     names, roles = _names(header.cells), header.roles
-    if repeated := [name for i, name in enumerate(names) if name in names[:i]]:
-        raise InvalidInput(f"the header has {repeated[0]!r} twice: rename one")
+    check_distinct(names)
     if names[: len(EXPORTED)] == EXPORTED and header.separator in ",\t":
         return Source("line", roles, _chunks(path, reading, header, lambda cells: _exported(names, cells)))
     given = {named(name, names): kind for name, kind in reading.types.items()}
     given |= dict.fromkeys(roles.vector, "number" if len(roles.vector) > 1 else "text")
-    typed = [columns.Column(name, reading, given.get(name), name == roles.id) for name in names]
+    typed = [columns.Column(name, reading, given.get(name), name in (roles.id, *roles.text)) for name in names]
     with opened(path, reading) as file:
         for line, cells in _rows(file, header):
             for column, text in zip(typed, cells, strict=True):
@@ -103,6 +103,8 @@ def _header(path: Path, reading: Reading) -> Header:
                 except InvalidInput as error:
                     faults += [(-row, sum(map(bool, cells)), str(error))] * (sum(map(bool, cells)) > 1 or not faults)
     if not found:
+        if any("\\x00" in fault for _, _, fault in faults):
+            raise UnicodeError
         raise InvalidInput(max(faults)[2] if path.stat().st_size and faults else "it holds no items")
     return max(found, key=lambda header: (len(header.cells) > 1, -header.row, len(header.cells)))
 
@@ -115,7 +117,10 @@ def _trimmed(cells: list[str], width: int) -> list[str]:
     cells = [cell.strip() for cell in cells]
     while len(cells) > width and not cells[-1]:
         cells.pop()
-    return [found[1] if cell[:1] == "=" and (found := _FORCED_TEXT.fullmatch(cell)) else cell for cell in cells]
+    return [
+        found[1] or found[2] or "" if cell.startswith(("=", "'")) and (found := _FORCED_TEXT.fullmatch(cell)) else cell
+        for cell in cells
+    ]
 
 
 def _rows(file: TextIO, header: Header) -> Iterator[tuple[int, list[str]]]:
@@ -133,6 +138,10 @@ def _rows(file: TextIO, header: Header) -> Iterator[tuple[int, list[str]]]:
                         else "one is missing"
                     )
                     raise InvalidInput(f"line {line} has {len(cells)} cells, and the header has {width}: {hint}")
+                if header.separator == "\t" and any(
+                    "\n" in cell and cell.count("\t") >= width - 1 > 0 for cell in cells
+                ):
+                    raise csv.Error("it makes one cell of several rows")
                 yield line, cells
             line = above.line_num + rows.line_num + 1
     except csv.Error as error:

@@ -172,5 +172,11 @@ def chunks(rows: int, width: int, elements: int = 1 << 20) -> list[slice]:
     return [slice(start, start + step) for start in range(0, max(rows, 1), step)]
 
 
+def lengths(vectors: Floats) -> Floats:
+    return np.concatenate(
+        [np.linalg.norm(vectors[p].astype(np.float64), axis=1) for p in chunks(*vectors.shape)], dtype=np.float32
+    )
+
+
 def squares(rows: NDArray[Any]) -> NDArray[Any]:
     return np.asarray(np.einsum("...i,...i->...", rows, rows))

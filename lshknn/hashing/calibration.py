@@ -2,6 +2,7 @@
 
 import bisect
 import math
+from datetime import datetime
 
 from pydantic import Field
 
@@ -52,6 +53,7 @@ class Recipe(Document):
     planned: int = Field(ge=0, description="How many items they were fitted for.")
     stored: int = Field(ge=0, description="How many there were then.")
     baseline: Fitness | None = None
+    asked: datetime | None = Field(default=None, description="When, if a user asked for them.")
 
 
 class Calibration(Document):
@@ -60,6 +62,7 @@ class Calibration(Document):
     ladders: list[Ladder] = Field(description="In rising order of k.")
     queries: int = Field(ge=0, description="How many of the user's own queries it was measured with, beside items.")
     checked: Mark = Field(description="When it was last seen to hold.")
+    giant: float | None = Field(description="Under `dot`: one new item that is longer may be a hit of most queries.")
     drift: float = Field(
         ge=0, description="By what share the hash functions then suited the items worse than at first."
     )

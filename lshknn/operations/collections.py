@@ -55,14 +55,14 @@ def describe(table: Table) -> Info:
 
 
 def _model_info(status: Status) -> ModelInfo | None:
-    count, written, hasher, calibration = status
+    count, written, hasher, calibration, _ = status
     if not (hasher and calibration):
         return None
     highest = {ladder.k: round(ladder.rungs[-1].recall, 4) for ladder in calibration.ladders}
     return ModelInfo(
         hasher.family,
         hasher.describe(),
-        calibrated=bool(calibration.ladders) and calibration.holds(count, written),
+        calibrated=bool(calibration.ladders) and status.is_calibrated,
         fixed=sorted(calibration.recipe.given),
         fitted_for=calibration.recipe.planned,
         drift=round(calibration.drift, 3),

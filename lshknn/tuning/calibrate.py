@@ -35,7 +35,7 @@ class Exam(NamedTuple):
 
 
 def calibrate(view: View, recipe: Recipe) -> Calibration:
-    count, written, hasher, _ = view.status
+    count, written, hasher, *_ = view.status
     assert hasher
     sample, own = view.sample(drift.SAMPLE), view.queries()
     kinds = [sample.part(held_out(sample.vectors)), *([] if own is None else [Sample.of(own)])]
@@ -57,9 +57,17 @@ def calibrate(view: View, recipe: Recipe) -> Calibration:
         ladders=ladders,
         queries=0 if own is None else len(own),
         checked=Mark(count=count, written=written),
+        giant=giant_length(view),
         drift=drift.drift(recipe.baseline, fitness),
         recipe=recipe.model_copy(update={"baseline": recipe.baseline or fitness}),
     )
+
+
+def giant_length(view: View) -> float | None:
+    """Beyond the tenth longest, so that items like the rest rarely pass it, and a few outliers do not raise it."""
+    if not view.status.hasher or view.status.hasher.metric != "dot" or not len(lengths := view.lengths()):
+        return None
+    return 1.1 * float(np.sort(lengths)[-10:][0])
 
 
 def recalls(view: View, queries: Sample, effort: Effort, truth: NDArray[np.float64]) -> NDArray[np.float64]:

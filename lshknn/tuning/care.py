@@ -1,11 +1,10 @@
 """What a collection needs as it changes: a first fit, a check, a new calibration or a refit."""
 
-import contextlib
 import math
 
-from lshknn.engines.protocol import Sample, Status, Table, View
+from lshknn.engines.protocol import Sample, Table, View
 from lshknn.errors import InvalidInput
-from lshknn.hashing.base import Effort, Hasher, held_out
+from lshknn.hashing.base import Effort, held_out
 from lshknn.hashing.calibration import Calibration, Mark
 from lshknn.hashing.cells import Cells
 from lshknn.progress import report
@@ -24,11 +23,13 @@ SOUND_SPREAD = 0.1  # about the most that recall varies between queries while al
 
 def changes_until_due(table: Table, view: View) -> int:
     """How many more items must be written or deleted before `tend` has work. It may be 0."""
-    count, written, _, calibration = view.status
+    count, written, _, calibration, has_giants = view.status
     if not calibration:
         return max(0, _worth_fitting(table, view) - count)
     if not count:
         return 1
+    if has_giants or _is_outgrown(table, view):  # it can be outgrown at once, if the load went on during its fit
+        return 0
     return max(0, max(16, int(CHECK_EVERY * calibration.count)) - calibration.unchecked(count, written))
 
 
@@ -38,18 +39,20 @@ def tend(table: Table) -> None:
     view = table.view()
     if changes_until_due(table, view):
         return
-    count, written, hasher, calibration = view.status
+    count, written, hasher, calibration, has_giants = view.status
     if not (hasher and calibration):
         fit(table, view, Cells, {}, automatic=True)
         return
     report("checking")
     recipe, fitness = calibration.recipe, drift.fitness(hasher, view.sample(drift.SAMPLE).vectors)
     drifted = drift.drift(recipe.baseline, fitness)
-    if count >= _worth_fitting(table, view) and (drifted > REFIT_DRIFT or _is_outgrown(view.status)):
-        with contextlib.suppress(InvalidInput):  # too few items are left for the parameters that the user chose
+    if (drifted > REFIT_DRIFT and count >= _worth_fitting(table, view)) or _is_outgrown(table, view):
+        try:
             fit(table, view, type(hasher), recipe.given, queries=view.queries(), automatic=True)
             return
-    if calibration.turnover(count, written) >= RECALIBRATE_AT or _has_slipped(view, calibration):
+        except InvalidInput:  # there are too few items for the parameters that the user chose
+            recipe = recipe.model_copy(update={"planned": count, "stored": count})
+    if has_giants or calibration.turnover(count, written) >= RECALIBRATE_AT or _has_slipped(view, calibration):
         calibration = calibrate(view, recipe)
     else:
         recipe = recipe.model_copy(update={"baseline": recipe.baseline or fitness})
@@ -63,9 +66,10 @@ def _worth_fitting(table: Table, view: View) -> int:
     return max(FEWEST_TO_FIT, math.ceil(view.prices.break_even / view.prices.per_rerank(table.settings.dim)))
 
 
-def _is_outgrown(status: Status) -> bool:
-    count, _, hasher, calibration = status
-    assert isinstance(hasher, Hasher) and calibration
+def _is_outgrown(table: Table, view: View) -> bool:
+    count, _, hasher, calibration, _ = view.status
+    if not (hasher and calibration) or count < _worth_fitting(table, view):
+        return False
     recipe = calibration.recipe
     is_open = not recipe.given.keys() >= hasher.describe().keys()  # else a refit would have nothing to choose
     return is_open and not recipe.stored / REFIT_SHRINKAGE < count < REFIT_GROWTH * recipe.planned
@@ -73,7 +77,7 @@ def _is_outgrown(status: Status) -> bool:
 
 def _has_slipped(view: View, calibration: Calibration) -> bool:
     """Items of a new kind can be hard to find, or make the old ones so. Try some of each as queries."""
-    count, written, _, _ = view.status
+    count, written, *_ = view.status
     if not (effort := calibration.effort(CHECK_K, CHECK_RECALL)) or count <= CHECK_K:
         return False
     new_share = min(1, (written - calibration.written) / count)

@@ -1,5 +1,7 @@
 """Give a collection hash functions."""
 
+from datetime import UTC, datetime
+
 from lshknn.engines.protocol import Table, View
 from lshknn.errors import InvalidInput
 from lshknn.hashing.base import Hasher
@@ -35,6 +37,6 @@ def fit(
 def install(view: View, hasher: Hasher, recipe: Recipe, queries: Floats | None = None, automatic: bool = False) -> None:
     """Hasher and calibration take effect together, so no search runs on one without the other."""
     rehashed = view.rehashed(hasher, queries)
-    calibration = calibrate(rehashed, recipe)
+    calibration = calibrate(rehashed, recipe.model_copy(update={"asked": None if automatic else datetime.now(UTC)}))
     report("switching")
     rehashed.publish(calibration, overrules=not automatic)

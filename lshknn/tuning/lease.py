@@ -10,13 +10,13 @@ import time
 import uuid
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Self
 
 from lshknn import progress
 from lshknn.engines.protocol import Claim, Table
 from lshknn.errors import Conflict, Error, NotFound
-from lshknn.threads import forks
+from lshknn.threads import Background, forks
 from lshknn.values import Job
 
 RENEWAL, TERM = 1.0, 10.0  # seconds
@@ -30,17 +30,25 @@ class Stopped(BaseException):
 
 def job_of(table: Table) -> Job | None:
     """The job in progress, or else the last if that failed."""
+    return _shown(claim) if (claim := table.claim()) else None
+
+
+def was_abandoned(table: Table) -> bool:
+    """A job was cut off, or an automatic one failed. The failure of a user's is only on show."""
     claim = table.claim()
-    if claim and not claim.is_held and not claim.job.error:
-        return replace(claim.job, error="its process was stopped")
-    return claim.job if claim else None
+    return claim is not None and not claim.is_held and (claim.job.automatic or not claim.job.error)
+
+
+def _shown(claim: Claim) -> Job:
+    return claim.job if claim.is_held or claim.job.error else replace(claim.job, error="its process was stopped")
 
 
 class Lease:
-    def __init__(self, table: Table, claim: Claim) -> None:
+    def __init__(self, table: Table, claim: Claim, before: Claim | None) -> None:
         self.table, self.job, self._id = table, claim.job, claim.id
         self.should_stop: Callable[[], bool] = lambda: False
         self._is_lost, self._ended = False, threading.Event()
+        self._users_job = _shown(before) if before and claim.job.automatic and not before.job.automatic else None
 
     @classmethod
     def for_user(cls, table: Table) -> Self:
@@ -65,7 +73,7 @@ class Lease:
     def _take(cls, table: Table, other: Claim | None, automatic: bool) -> Self | None:
         job = Job(step="starting", done=0.0, automatic=automatic, started=datetime.now(UTC))
         claim = Claim(id=uuid.uuid4().hex, expires=time.time() + TERM, job=job)
-        return cls(table, claim) if table.swap_claim(other, claim) else None
+        return cls(table, claim, other) if table.swap_claim(other, claim) else None
 
     def run(self, work: Callable[[], None], is_watched: bool) -> None:
         """Do the work, and give the lease up. A failure stays on record, unless the caller is there to see it."""
@@ -73,10 +81,15 @@ class Lease:
         token, ending = progress.listener.set(self._listen), None
         try:
             work()
+            ending = self._users_failure()
         except Stopped:
             ending = self.job  # as if killed, but no other process has to wait out the term
         except Exception as error:
-            ending = None if is_watched else replace(self.job, error=str(error) or type(error).__name__)
+            ending = (
+                None
+                if is_watched or (self.job.automatic and isinstance(error, Conflict))
+                else replace(self.job, error=str(error) or type(error).__name__)
+            )
             raise
         finally:
             progress.listener.reset(token)
@@ -84,22 +97,34 @@ class Lease:
             renewer.join()
             self._store(ending, term=0)
 
-    def run_unwatched(self, work: Callable[[], None]) -> None:
+    def run_unwatched(self, work: Callable[[], None]) -> bool:
+        """False if it failed."""
         try:
             self.run(work, is_watched=False)
         except (NotFound, Conflict):
             pass  # the collection has been dropped, or another fit has taken over
         except Exception as error:
             log.warning("tuning %r failed: %s", self.table.name, error, exc_info=not isinstance(error, Error))
+            return False
+        return True
 
     def run_in_background(self, work: Callable[[], None]) -> None:
         def run() -> None:
             with forks.delayed():
                 self.run_unwatched(work)
-            del _in_background[self]
 
-        _in_background[self] = thread = threading.Thread(target=run, daemon=False)
-        thread.start()
+        for lease, background in _in_background.copy().items():
+            if background.has_ended:
+                _in_background.pop(lease, None)
+        _in_background[self] = Background(run)
+
+    def _users_failure(self) -> Job | None:
+        """It stays on show for a day, or whoever follows that fit would take it to have succeeded."""
+        if not (job := self._users_job) or datetime.now(UTC) > job.started + timedelta(days=1):
+            return None
+        calibration = self.table.view().status.calibration
+        has_been_finished = calibration and calibration.recipe.asked and calibration.recipe.asked >= job.started
+        return None if has_been_finished else job
 
     def _listen(self, step: str, done: float) -> None:
         forks.give_way()
@@ -122,13 +147,14 @@ class Lease:
                 self.table.swap_claim(stored, Claim(id=self._id, expires=time.time() + term, job=job) if job else None)
 
 
-_in_background: dict[Lease, threading.Thread] = {}
+_in_background: dict[Lease, Background] = {}
 
 
 def end_background_jobs(tables: Iterable[Table], finish: bool) -> None:
     """Wait for those of some tables to finish, or to stop."""
     for table in tables:
-        for lease, thread in _in_background.copy().items():
+        for lease, background in _in_background.copy().items():
             if lease.table is table:
                 lease.should_stop = lambda: not finish
-                thread.join()
+                background.wait()
+                _in_background.pop(lease, None)

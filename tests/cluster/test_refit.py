@@ -6,7 +6,8 @@ import pytest
 
 import lshknn
 from lshknn.engines.cluster import state
-from tests.support import clustered, recall_of
+from lshknn.tuning import lease
+from tests.support import clustered, eventually, recall_of
 
 QUERIES = clustered(100, seed=1)
 
@@ -25,7 +26,7 @@ def test_a_searcher_with_an_old_model_finds_a_new_item_at_once(shop, other, monk
     assert shop.search(QUERIES[0], 1).ids == ["new"]
 
 
-def test_a_write_that_a_whole_fit_overtakes_is_found_and_later_mended(proxy, db, shop, other, vectors):
+def test_a_write_that_a_whole_fit_overtakes_is_found_and_later_mended(server, prefix, proxy, db, shop, other, vectors):
     proxy.tamper("_bulk", lambda request: other["shop"].fit(cells=20) and proxy.forward(request), times=1)
     shop.upsert(range(1200, 1210), QUERIES[:10])
     assert strays(db) == 10
@@ -34,8 +35,9 @@ def test_a_write_that_a_whole_fit_overtakes_is_found_and_later_mended(proxy, db,
         assert found.ids[:10, 0].tolist() == [*map(str, range(1200, 1210))]
         assert recall_of(found.ids, [*vectors, *QUERIES[:10]], QUERIES, "l2") > 0.96
         assert "1200" not in connection["shop"].search(id=1200).ids
-    shop.upsert(range(700), vectors[:700])
-    assert strays(db) == 0
+    with lshknn.connect(f"opensearch+{server}", prefix=prefix) as tending:
+        tending["shop"].count()
+        eventually(lambda: strays(db) == 0)
 
 
 def test_writes_during_a_fit_are_kept_and_searches_keep_to_the_old_model(proxy, db, shop, other, vectors):
@@ -70,7 +72,8 @@ def test_a_fit_that_fails_half_way_leaves_the_old_model(proxy, prefix, shop, vec
     assert raw("GET", f"/{prefix}-catalogue/_count")["count"] == 2  # the entry and one model
 
 
-def test_of_two_fits_at_once_the_later_wins(proxy, db, shop, other, vectors):
+def test_a_fit_whose_lease_has_lapsed_gives_way_to_the_next(proxy, db, shop, other, vectors, monkeypatch):
+    monkeypatch.setattr(lease, "TERM", 0)
     proxy.tamper("_bulk", lambda request: other["shop"].fit(cells=20) and proxy.forward(request), times=1)
     with pytest.raises(lshknn.Conflict, match="another fit"):
         shop.fit(family="hyperplanes")

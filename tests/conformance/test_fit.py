@@ -48,13 +48,15 @@ def test_a_fit_from_a_sample_meets_the_target_as_items_arrive_and_go(create):
 
 
 @pytest.mark.parametrize(
-    ("metric", "count", "scale", "shift"), [("dot", 200, 1, 3), ("dot", 1500, 1, 50), ("l2", 1500, 0.2, 0)]
+    ("metric", "count", "scale", "shift"),
+    [("dot", 20, 1, 3), ("dot", 200, 1, 3), ("dot", 1500, 1, 50), ("l2", 1500, 0.2, 0)],
 )
 def test_the_target_holds_for_items_of_a_new_kind_before_any_check(create, metric, count, scale, shift):
     rng = np.random.default_rng(0)
     old, new = rng.normal(size=(2, 4000, 24)), rng.normal(size=(2, count, 24)) * scale + shift
     shop = create(old[0], metric, "cells")
     shop.upsert(range(4000, 4000 + count), new[0])
+    assert shop.info().model.calibrated == (metric != "dot")
     vectors, queries = np.vstack([old[0], new[0]]), np.vstack([old[1], new[1]])[::5]
     assert recall_of(shop.search_batch(queries).ids, vectors, queries, metric) >= 0.97
 

@@ -71,6 +71,12 @@ def test_a_refit_keeps_the_family_the_parameters_and_the_queries_that_the_user_c
     assert model.calibration.queries == 80
 
 
+def test_one_giant_under_dot_brings_a_calibration(create):
+    shop = create(clustered(900), "dot", "cells")
+    shop.upsert("giant", 9 * clustered(1)[0])
+    assert eventually(lambda: (model := shop.info().model).calibrated and model).calibration.items == 901
+
+
 def test_an_installed_model_is_not_replaced_for_mere_growth(create):
     document, shop = create(clustered(900), family="cells").model(), create(dim=24)
     shop.set_model(document)

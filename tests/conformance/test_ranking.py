@@ -220,7 +220,7 @@ def test_explain_shows_the_work(create, family):
     ("arguments", "cause"),
     [
         ({"vector": None, "unlike": [0]}, "unlike needs one"),
-        ({"vector": None, "keywords": "red"}, "one of vector and id, or some items in like"),
+        ({"vector": None, "keywords": "red"}, "one of vector, id, text and image, or some items in like"),
         ({"like": [{"id": 0, "vector": [1, 1]}]}, r"like\[0\]: give either"),
         ({"like": [{"id": 0, "weight": -1}]}, r"like\[0\].weight"),
         ({"like": [[1, 2, 3]]}, r"like\[0\] has 3 dimensions"),

@@ -111,8 +111,8 @@ def test_a_batch_gives_the_same_on_any_number_of_threads(create, family):
         ({"candidates": 5}, "at least k"),
         ({"include": ["price"]}, r"include\[0\]"),
         ({"include": "metadata"}, "include: "),
-        ({"id": "0"}, "one of vector and id"),
-        ({"vector": None}, "one of vector and id"),
+        ({"id": "0"}, "one of vector, id, text"),
+        ({"vector": None}, "one of vector, id, text"),
     ],
 )
 def test_a_bad_search_is_refused_by_name(create, arguments, cause):

@@ -59,11 +59,11 @@ def test_a_compaction_that_fills_the_disk_gives_the_room_back(tmp_path, shop, fo
 
 
 def test_a_compaction_during_a_fit_loses_nothing(tmp_path, shop, vectors, monkeypatch):
-    def calibrate_while_writing(view):
+    def calibrate_while_writing(view, recipe):
         monkeypatch.undo()
         shop.delete(range(2000))
         shop.upsert("x", QUERIES[0])
-        return calibrate(view)
+        return calibrate(view, recipe)
 
     monkeypatch.setattr("lshknn.tuning.fit.calibrate", calibrate_while_writing)
     assert shop.fit(cells=20).model.parameters["cells"] == 20

@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 
-from lshknn.engines.embedded.indexes import PRICES
+from lshknn.engines.embedded.indexes import PRICES, index_for
 from lshknn.engines.embedded.kernels import dots, simd
 from lshknn.engines.embedded.kernels.compiler import Kernel
 from lshknn.engines.embedded.kernels.scan import TWIN_CELLS
@@ -87,7 +87,11 @@ def check_searches(metric):
 
     for width, bits, margin in ((32, 4, 0.3), (80, 2, 0.0), (48, 2, 0.5)):
         hasher = Cells.fit(vectors, metric, 2000, CellsParameters(width=width, bits=bits, spill=0, cells=37), PRICES)
-        found, same, recall = snapshot.rehashed(hasher).nearest(queries, Ask(k), Effort(0.2, margin))[1], [], []
+        found, same, recall = (
+            snapshot.rehashed(index_for(hasher)).nearest(queries, Ask(k), Effort(0.2, margin))[1],
+            [],
+            [],
+        )
         for query, row_distances, rows_found in zip(queries, truth, found, strict=True):
             reranked = cells_twin(hasher, vectors, query, k, 0.2, margin)
             same.append(np.isin(rows_found, reranked[row_distances[reranked].argsort()[:k]]).mean())
@@ -96,7 +100,7 @@ def check_searches(metric):
         assert 1 - np.mean(same) < min(0.02, (1 - np.mean(recall)) / 3), (metric, width, np.mean(same), np.mean(recall))
 
     hasher = Hyperplanes.fit(vectors, metric, 2000, HyperplanesParameters(tables=40, bits=3), PRICES)
-    found = snapshot.rehashed(hasher).nearest(queries, Ask(k), Effort(1, 0))[1]
+    found = snapshot.rehashed(index_for(hasher)).nearest(queries, Ask(k), Effort(1, 0))[1]
     votes = (hasher.encode(vectors).tokens.reshape(2000, 40) == hasher.query_tokens(queries)[:, None]).sum(axis=2)
     assert np.sort(np.take_along_axis(votes, found, 1)).tolist() == np.sort(votes)[:, -k:].tolist()
 

@@ -64,6 +64,6 @@ def test_a_spreadsheet_with_photos_is_compared_by_what_the_embedder_takes():
         command(*arguments, "--embedder", SMALL_IMAGE)
     assert nearest("--image", second)["id"] == "02"
     command("drop", "shop")
-    command(*arguments, "--embedder", "text", "--skip-bad-rows")
+    assert "have no picture: 1." in command(*arguments, "--embedder", "text")
     assert nearest("shoes")["metadata"].keys() == {"title", "photo", "_thumbnail"}
     assert nearest("shoes")["id"] == "01"

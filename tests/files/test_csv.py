@@ -89,6 +89,11 @@ def column(name, *cells, separator=";"):
             ["2027-01-13T13:05:00", "2027-01-02T00:30:00+01:00"],
         ),
         ("tags", ['[""a"", 1]', '{""b"": null}'], [], [["a", 1], {"b": None}]),
+        ("country", ["NO", "NA", "NO"], [], ["NO", "NA", "NO"]),
+        ("n", ["'007", "'90s"], [], ["007", "'90s"]),
+        ("n", ["5-", "\uff11\uff12", "1.25e3", "€5", "5 EUR"], [], [-5, 12, 1250.0, 5, 5]),
+        ("n", ["5²"], [], ["5²"]),
+        ("productCode", ["12"], [], ["12"]),
         ("n", ["1", "2"], ["--type", "N=text"], ["1", "2"]),
         ("zip", ["10115"], ["--type", "zip=number"], [10115]),
     ],
@@ -112,13 +117,21 @@ def test_the_type_is_decided_by_the_whole_file(imported):
         (column("price", *"12345", "12.5O"), "line 7: '12.5O' in 'price' is no number"),
         (column("price", "1.5", "2,5"), "line 3: '2,5' in 'price' is no number"),
         (column("price", "$1", "2 €"), r"mixes \$ and €"),
+        (column("Sizes", "38,40", "36", separator=","), "could be a number or a list"),
+        (column("n", "101,102", "103,104,105", separator=","), "could be a number or a list"),
+        (column("n", "1.299 €", "15 €", separator=","), "could be 1.299 or 1299"),
+        (column("n", "10.11.12"), "pass --dates"),
+        (column("price", "19.99", "#DIV/0!"), "line 3: .* a spreadsheet's error"),
+        (column("price", "19.99", "0123", "5"), "'0123' in 'price' is no number"),
+        (column("item", "4E+12"), "cut short"),
+        ('id\tvector\tt\n1\t1 2\t"Best\n2\t1 2\tTV 55"\n', "line 2: .* one cell of several rows"),
         (column("ean", "4.00638E+12"), "line 2: .* a spreadsheet has cut short"),
         ("id;vector;a;b\n1;1 2;1.5;2,5\n", "'a' has decimal points and 'b' has decimal commas"),
         (CLEAN.replace('"Boot, red"', "Boot, red"), "line 2 has 9 cells, and the header has 8"),
         (CLEAN.replace("20,,", "20,"), "line 3 has 7 cells"),
         (CLEAN.replace("Café clog", '"Café" clog'), "line 3: a quotation mark"),
         (CLEAN[:-3], "line 3: a quotation mark"),
-        (CLEAN.replace("zip", "price"), "has 'price' twice"),
+        (CLEAN.replace("zip", "price"), "column 'price' twice"),
         (CLEAN.replace("vector", "v"), "--text, --image or --vector. The columns are 'sku', 'title'"),
         ("1,2\n3,4\n", "The columns are '1', '2'"),
         ("", "holds no items"),
@@ -132,6 +145,6 @@ def test_what_is_in_doubt_is_refused_before_anything_is_written(imported, store,
 
 
 def test_a_vector_may_have_a_column_for_each_dimension(imported):
-    assert imported("a.csv", "id,d_0,d_1,n\nx,0.5,-1e-3,7\n", "--vector", "d_*") == {
+    assert imported("a.csv", "id,d_10,d_2,n\nx,-1e-3,0.5,7\n", "--vector", "d_*") == {
         "x": ([0.5, pytest.approx(-0.001)], {"n": 7})
     }

@@ -109,8 +109,19 @@ def test_an_export_that_fails_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(Refused, match="has gone"):
         command("export", "shop", "all.jsonl")
     assert (sorted(tmp_path.iterdir()), Path("all.jsonl").read_bytes()) == before
-    with pytest.raises(Refused, match="could not hold"):
+    with pytest.raises(Refused, match="and not 'txt'"):
         command("export", "shop", "all.txt")
+
+
+def test_an_export_keeps_its_settings_when_it_is_sorted_and_says_when_it_has_lost_them(db):
+    command("export", "shop", "all.jsonl")
+    lines = Path("all.jsonl").read_bytes().splitlines(keepends=True)
+    Path("sorted.jsonl").write_bytes(b"".join(lines[::-1]))
+    Path("part.jsonl").write_bytes(b"".join(lines[1:]))
+    command("import", "sorted.jsonl")
+    assert contents(db["sorted"]) == contents(db["shop"])
+    with pytest.raises(Refused, match="pass --metric"):
+        command("import", "part.jsonl")
 
 
 def test_a_copy_goes_to_a_cluster_and_back(db, cluster):

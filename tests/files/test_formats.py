@@ -1,6 +1,7 @@
 import json
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -84,7 +85,13 @@ def test_a_bad_vector_in_parquet_is_named_by_its_row(imported, bad):
         ("a.jsonl", '{"vector": [1]}\n\n{"vector": [1}', "line 3: it is not JSON"),
         ("a.jsonl", '{"id": 1, "vector": [1]}\n{"vector": [1]}', "line 2: it has no 'id'"),
         ("a.jsonl", '{"id": 1.5, "vector": [1]}', "line 1: an id is a string or an integer"),
-        ("a.jsonl", '{"vector": [1], "n": NaN}', "line 1: .*'n' is nan"),
+        ("a.jsonl", '{"vector": [1], "n": Infinity}', "line 1: .*'n' is inf"),
+        ("a.jsonl", "[1, 2, 3]\n[1, 2]\n[1, 3]", "line 1: .* has 3 dimensions"),
+        ("a.json", '[{"vector": [1], "n": ' + "9" * 5000 + "}]", "entry 1: .*too large a number"),
+        ("a.json", '[{"vector": [1], "n": ' + "[" * 900 + "]" * 900 + "}]", "entry 1: .*nested"),
+        ("a.json", '{"columns": ["a", "b"], "data": [[1, 2]]}', "orient='records'"),
+        ("a.txt", "sku\ttext\n007\tBoot\n", "looks like a table"),
+        ("a.csv", 'vector\n"1,2, 3,4"', "line 2: .* no list of numbers"),
         ("a.jsonl", "[1, 2]\n[1]", "line 2: .* has 1 dimensions"),
         ("a.json", "[[1], [2], [3", "not JSON after entry 2"),
         ("a.json", '{"vector": [1]}\n{"vector": [2]}', "--format jsonl"),
@@ -95,12 +102,27 @@ def test_a_bad_vector_in_parquet_is_named_by_its_row(imported, bad):
         ("a.csv", "id,vector,n\na,1 2,5\n,,5", "line 3: it has no 'id'"),
         ("a.npy", "id,vector", "no .npy file"),
         ("a.parquet", "id,vector", "no Parquet file"),
-        ("a.xlsx", "PK", "save as CSV"),
+        ("a.xlsx", "PK", "saves as CSV"),
     ],
+    ids=lambda value: value[:30],
 )
 def test_a_refusal_names_the_place(imported, name, content, cause):
     with pytest.raises(Refused, match=f"{name}: .*{cause}"):
         imported(name, content)
+
+
+def test_what_pandas_writes_is_read(imported):
+    pq.write_table(pa.table({"vector": [[1, 2]], "__index_level_0__": ["007"]}), "a.parquet")
+    imported("a.parquet")
+    imported("a.csv", 'id,vector\nx,"[np.float32(1.0), np.float32(2.0)]"')
+    items = imported(
+        "a.jsonl", '{"id": 8.0, "vector": [1, 2], "n": NaN, "_created": "mine", "m": 1, "metadata": {"m": 2}}'
+    )
+    assert items == {
+        "007": ([1, 2], {}),
+        "x": ([1, 2], {}),
+        "8": ([1, 2], {"_created": "mine", "m": 1, "metadata": {"m": 2}}),
+    }
 
 
 def test_a_pickle_in_an_array_is_never_loaded(imported):
@@ -120,7 +142,8 @@ def test_bad_rows_can_be_skipped_and_a_mended_file_imported_again(imported, stor
 def test_the_row_numbers_of_a_second_file_do_not_replace_those_of_the_first(imported):
     imported("a.jsonl", "[1, 2]\n[3, 4]")
     with pytest.raises(Refused, match="--id-prefix"):
-        imported("b.jsonl", "[5, 6]")
+        imported("b.jsonl", "[5, 6]\n{}", "--skip-bad-rows")
+    Path("b.jsonl").write_text("[5, 6]")
     assert imported("b.jsonl", None, "--id-prefix", "b") == {**NUMBERED, "b0": ([5, 6], {})}
     assert imported("b.jsonl", None, "--replace")["0"] == ([5, 6], {})
 

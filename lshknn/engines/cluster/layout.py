@@ -19,6 +19,7 @@ from lshknn.engines.cluster.catalogue import FORMAT
 from lshknn.engines.cluster.client import Json
 from lshknn.engines.cluster.finders import Finder
 from lshknn.filters.words import words_in
+from lshknn.hashing.base import lengths
 from lshknn.values import Settings
 from lshknn.vectors import Floats, to_base64
 
@@ -30,6 +31,7 @@ _FIELDS = {
     "created": {"type": "long"},
     "updated": {"type": "long"},
     "stored": {"type": "long"},
+    "length": {"type": "float"},
     "lot": {"type": "integer", "index": False},
     "place": {"type": "long", "index": False},
     "tokens": {"type": "keyword", "doc_values": False},
@@ -120,6 +122,9 @@ def documents(records: Sequence[Record], finders: Sequence[Finder], settings: Se
             if settings.mapping:
                 source["metadata"] = _native(metadata, settings.mapping)
     vectors = np.array([record.vector for record in records])
+    if settings.metric == "dot" and records:
+        for source, length in zip(sources, lengths(vectors).tolist(), strict=True):
+            source["length"] = length
     for finder in finders if records else ():
         generation, stamp, sketch_field = finder.generation, *(f"{f}{finder.slot}" for f in ("generation", "sketch"))
         for source, (tokens, sketch) in zip(sources, finder.lay_out(vectors), strict=True):

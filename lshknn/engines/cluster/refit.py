@@ -19,6 +19,8 @@ from lshknn.errors import Conflict, Error, PartialWrite, Unavailable
 from lshknn.hashing.calibration import Calibration
 from lshknn.progress import report
 
+_NO_MODEL = -1
+
 
 def switch(state: State, new: Generation, replacing: int | None) -> None:
     """Of two fits that get here at once, the later wins, unless it is only for `replacing` a model that is gone."""
@@ -34,7 +36,7 @@ def switch(state: State, new: Generation, replacing: int | None) -> None:
     entry = _change(state, reserve)
     try:
         state.catalogue.add_generation(entry, number, new)
-        _change(state, lambda entry: {"coming": number} if entry.generations[-1] == number else None)
+        _change(state, lambda entry: {"coming": number} if entry.generations[-1:] == (number,) else None)
         _make_live(state, number, new)
     except (Exception, KeyboardInterrupt):
         with contextlib.suppress(Error):
@@ -57,7 +59,9 @@ def resume(state: State) -> None:
     if entry.coming and (coming := state.catalogue.generation(entry, entry.coming)):
         _make_live(state, entry.coming, coming)
     elif is_unfinished(entry):
-        _remove(state, set(entry.generations) - {entry.live})
+        # In case the fit that listed the last one is still alive: with another after it, that cannot be announced.
+        entry = _change(state, lambda now: None if now.coming else {"generations": (*now.generations, _NO_MODEL)})
+        _remove(state, {*entry.generations, _NO_MODEL} - {entry.live})
 
 
 def give_entries(state: State, number: int) -> None:

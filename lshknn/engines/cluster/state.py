@@ -55,6 +55,7 @@ class State:
         self.name, self.index, self.settings = entry.name, entry.index, entry.settings
         self._finders: dict[int, Finder] = {}
         self._survey: tuple[float, Survey] | None = None
+        self._changed = 0  # items, by this process since that survey
         self.hidden_until = 0.0  # some of this process's writes may not be searchable before this `time.monotonic`
 
     def entry(self) -> Versioned[Entry]:
@@ -77,13 +78,16 @@ class State:
         start, (entry, finders) = time.monotonic(), self.finders()
         finder, calibration = finders[0] if entry.live else None, entry.calibration
         queries: list[Json] = [{"match_all": {}}]
-        if finder:
-            queries += [{"range": {"stored": {"gt": entry.measured}}}, {"bool": {"should": bodies.strays(entry.live)}}]
-        count, newer, strays = [*self.count(queries), 0, 0][:3]
+        if calibration:
+            queries += [unchecked := {"range": {"stored": {"gt": entry.measured}}}]
+            queries += [{"bool": {"should": bodies.strays(entry.live)}}]
+            if calibration.giant is not None:
+                queries += [{"bool": {"filter": [unchecked, {"range": {"length": {"gt": calibration.giant}}}]}}]
+        self._changed = 0
+        count, newer, strays, giants = [*self.count(queries), 0, 0, 0][:4]
         written = calibration.checked.written + newer if calibration else count
-        survey = Survey(
-            entry, finder, Status(count, written, finder.hasher if finder else None, calibration), strays, {}
-        )
+        status = Status(count, written, finder.hasher if finder else None, calibration, giants > 0)
+        survey = Survey(entry, finder, status, strays, {})
         self._survey = start, survey
         return survey
 
@@ -94,6 +98,12 @@ class State:
             self._survey = time.monotonic(), known[1]  # so that other threads go on meanwhile
             return self.survey()
         return known[1]
+
+    def note_changes(self, count: int) -> None:
+        """After enough to change how hard a search must try, the next does not wait out the second."""
+        self._changed += count
+        if (known := self._survey) and self._changed > max(16, known[1].status.items / 100):
+            self._survey = 0.0, known[1]
 
     def survey_newer_than(self, old: Survey) -> Survey:
         return known[1] if (known := self._survey) and known[1] is not old else self.survey()

@@ -10,7 +10,7 @@ from lshknn.engines.cluster.catalogue import Generation
 from lshknn.engines.cluster.finders import PRICES, finder_for
 from lshknn.engines.cluster.state import State, Survey
 from lshknn.engines.protocol import Sample, Status
-from lshknn.hashing.base import Effort, Hasher, Step
+from lshknn.hashing.base import Effort, Hasher, Step, lengths
 from lshknn.hashing.calibration import Calibration
 from lshknn.vectors import Floats
 
@@ -34,6 +34,9 @@ class ClusterView:
 
     def sample(self, size: int, new: bool = False) -> Sample:
         return self._copy().sample(size, self._survey.entry.measured if new else 0, self.status.written)
+
+    def lengths(self) -> Floats:
+        return lengths(self._copy().vectors)
 
     def queries(self) -> Floats | None:
         entry = self._survey.entry

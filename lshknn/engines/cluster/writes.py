@@ -70,6 +70,7 @@ class Writer:
             except Unavailable as unrefreshed:
                 if not error:
                     raise Unavailable(f"all was written, but may not be searchable yet: {unrefreshed}") from None
+        self._state.note_changes(len(self._statuses) * self._wait)
         if error:
             ids = list(self._failures)
             shown = ", ".join(f"{id!r:.60}" for id in ids[:5]) + ", ..." * (len(ids) > 5)

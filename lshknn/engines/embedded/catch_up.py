@@ -13,7 +13,7 @@ from lshknn.engines.embedded.ledger import Ledger, State
 from lshknn.engines.embedded.rows import Rows
 from lshknn.engines.embedded.snapshot import Snapshot
 from lshknn.errors import Unavailable, explain
-from lshknn.hashing.base import chunks
+from lshknn.hashing.base import chunks, lengths
 from lshknn.hashing.calibration import Calibration
 from lshknn.hashing.model import AnyHasher
 from lshknn.values import Settings
@@ -47,9 +47,20 @@ def catch_up(old: Snapshot | None, ledger: Ledger, folder: Path, settings: Setti
     if deaths := ledger.deaths(old.deaths):
         rows = rows.without(deaths)
     new = replace(
-        old, state=state, vectors=vectors, rows=rows, deaths=old.deaths + len(deaths), calibration=calibration
+        old,
+        state=state,
+        vectors=vectors,
+        rows=rows,
+        deaths=old.deaths + len(deaths),
+        calibration=calibration,
+        has_giants=False,
     )
     new = new.indexed(np.arange(old.state.rows, state.rows))
+    if calibration and calibration.giant is not None:
+        is_same = calibration is old.calibration
+        first = old.state.rows if is_same else rows.find([calibration.checked.written])[0]
+        is_giant = lengths(vectors[first : state.rows]) > calibration.giant
+        new = replace(new, has_giants=(is_same and old.has_giants) or bool(is_giant.any()))
     if checkpoint_was_lost and not read_only:
         checkpoint.save(folder, new)
     return new

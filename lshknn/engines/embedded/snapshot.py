@@ -42,6 +42,7 @@ class Snapshot:
     index: Index | None = None
     postings: Postings | None = None
     calibration: Calibration | None = None
+    has_giants: bool = False
     idle: dict[Ask, list[Searcher]] = field(default_factory=dict, init=False)  # kept for the next such search
     selections: dict[Condition, Selection] = field(default_factory=dict, init=False)  # likewise
     masks: dict[Condition, Bits] = field(default_factory=dict, init=False)  # and those of their parts
@@ -57,7 +58,7 @@ class Snapshot:
     @functools.cached_property
     def status(self) -> Status:
         hasher = self.index.hasher if self.index else None
-        return Status(self.state.rows - self.deaths, self.state.written, hasher, self.calibration)
+        return Status(self.state.rows - self.deaths, self.state.written, hasher, self.calibration, self.has_giants)
 
     @functools.cached_property
     def items(self) -> Items:

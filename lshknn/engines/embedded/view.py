@@ -11,7 +11,7 @@ from lshknn.engines.embedded.folder import Folder
 from lshknn.engines.embedded.indexes import PRICES, index_for
 from lshknn.engines.embedded.snapshot import Snapshot
 from lshknn.engines.protocol import Sample, Status
-from lshknn.hashing.base import Effort, Hasher, Step
+from lshknn.hashing.base import Effort, Hasher, Step, lengths
 from lshknn.hashing.calibration import Calibration
 from lshknn.vectors import Floats
 
@@ -34,6 +34,9 @@ class EmbeddedView:
         live = first + np.flatnonzero(self.snapshot.rows.alive()[first:])
         rows = np.random.default_rng(self.status.written).choice(live, min(size, len(live)), replace=False)
         return Sample(rows.astype(np.int32), self.snapshot.vectors[rows])
+
+    def lengths(self) -> Floats:
+        return lengths(self.snapshot.items.vectors)[self.snapshot.rows.alive()]
 
     def queries(self) -> Floats | None:
         if self.new_hasher:
