@@ -87,7 +87,7 @@ def test_a_script_that_loads_and_exits_leaves_a_fitted_collection(store, bystand
         "shop.upsert(range(500), V[:500]); shop.fit(wait=False); shop.upsert(range(5000), V)",
         "Thread(target=lambda: [(time.sleep(0.3), shop.upsert(range(n), V[:n])) for n in (2500, 3000, 5000)]).start()",
         "[(s := lshknn.connect(sys.argv[1])['shop'], s.upsert(f'x{i}', V[i]), handles.append(s)) for i in range(5)];"
-        "[s.upsert(range(i * 1000, i * 1000 + 1000), V[i * 1000 :][:1000]) for i, s in enumerate(handles)]",
+        "[s.upsert(range(i * 900, i * 900 + 900), V[i * 900 :][:900]) for i, s in enumerate(handles)]",
     ],
     ids=["during a fit", "from a thread that outlives the main one", "in parts that are each too small"],
 )

@@ -95,12 +95,16 @@ class Status(NamedTuple):
     def is_calibrated(self) -> bool:
         return bool(self.calibration and self.calibration.holds(self.items, self.written)) and not self.has_giants
 
+    @property
+    def is_in_doubt(self) -> bool:
+        return bool(self.calibration and self.calibration.is_in_doubt(self.items, self.written))
+
     def effort(self, ask: Ask) -> Effort | None:
         """What meets the target, or None if only exact search is known to."""
         if not (self.hasher and self.calibration and self.is_calibrated):
             return None
         effort = self.calibration.effort(ask.steering_k, ask.recall, ask.candidates)
-        needs_care = ask.needs_care or (not ask.candidates and self.calibration.is_in_doubt(self.items, self.written))
+        needs_care = ask.needs_care or (not ask.candidates and self.is_in_doubt)
         return self.hasher.careful(effort, ask.recall) if effort and needs_care else effort
 
 

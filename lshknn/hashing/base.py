@@ -81,7 +81,6 @@ class Prices(NamedTuple):
     rerank: float
     rerank_dimension: float
     cells_a_root: float  # so many cells for each √item balance routing, which costs more with each, against scanning
-    break_even: float  # hashing is the faster once reranking every item would cost so much
 
     def per_entry(self, width: int, bits: int, dim: int) -> float:
         return self.entry + width * self.entry_dimension + (width * bits / 8 + 8 + 4 * (width < dim)) * self.entry_byte

@@ -2,7 +2,7 @@
 
 import math
 
-from lshknn.engines.protocol import Sample, Table, View
+from lshknn.engines.protocol import Sample, Status, Table, View
 from lshknn.errors import InvalidInput
 from lshknn.hashing.base import Effort, held_out
 from lshknn.hashing.calibration import Calibration, Mark
@@ -12,7 +12,7 @@ from lshknn.tuning import drift
 from lshknn.tuning.calibrate import calibrate, recalls
 from lshknn.tuning.fit import fit
 
-FEWEST_TO_FIT = 1000
+FEWEST_TO_FIT = 1000  # below that, exact search is as fast in a cluster, and takes under 0.2 ms in a folder
 CHECK_EVERY = 0.03  # share of the items
 RECALIBRATE_AT = 0.5  # turnover; as each calibration costs in proportion to the size, all cost thrice the last
 # A model costs about a tenth of the speed at thrice the size that it was fitted for, or at a quarter.
@@ -21,23 +21,23 @@ CHECK_QUERIES, CHECK_K, CHECK_RECALL = 64, 10, 0.97
 SOUND_SPREAD = 0.1  # about the most that recall varies between queries while all is well
 
 
-def changes_until_due(table: Table, view: View) -> int:
+def changes_until_due(status: Status) -> int:
     """How many more items must be written or deleted before `tend` has work. It may be 0."""
-    count, written, _, calibration, has_giants = view.status
+    count, written, _, calibration, has_giants = status
     if not calibration:
-        return max(0, _worth_fitting(table, view) - count)
+        return max(0, FEWEST_TO_FIT - count)
     if not count:
         return 1
-    if has_giants or _is_outgrown(table, view):  # it can be outgrown at once, if the load went on during its fit
+    if has_giants or _is_outgrown(status):  # it can be outgrown at once, if the load went on during its fit
         return 0
     return max(0, max(16, int(CHECK_EVERY * calibration.count)) - calibration.unchecked(count, written))
 
 
 def tend(table: Table) -> None:
     """Do what is due. The caller holds the collection's lease."""
-    table.tidy(is_at_leisure=changes_until_due(table, table.view()) > 0)
+    table.tidy(is_at_leisure=changes_until_due(table.view().status) > 0)
     view = table.view()
-    if changes_until_due(table, view):
+    if changes_until_due(view.status):
         return
     count, written, hasher, calibration, has_giants = view.status
     if not (hasher and calibration):
@@ -46,7 +46,7 @@ def tend(table: Table) -> None:
     report("checking")
     recipe, fitness = calibration.recipe, drift.fitness(hasher, view.sample(drift.SAMPLE).vectors)
     drifted = drift.drift(recipe.baseline, fitness)
-    if (drifted > REFIT_DRIFT and count >= _worth_fitting(table, view)) or _is_outgrown(table, view):
+    if (drifted > REFIT_DRIFT and count >= FEWEST_TO_FIT) or _is_outgrown(view.status):
         try:
             fit(table, view, type(hasher), recipe.given, queries=view.queries(), automatic=True)
             return
@@ -61,14 +61,9 @@ def tend(table: Table) -> None:
     view.publish(calibration, overrules=False)
 
 
-def _worth_fitting(table: Table, view: View) -> int:
-    """From so many items on, exact search is the slower."""
-    return max(FEWEST_TO_FIT, math.ceil(view.prices.break_even / view.prices.per_rerank(table.settings.dim)))
-
-
-def _is_outgrown(table: Table, view: View) -> bool:
-    count, _, hasher, calibration, _ = view.status
-    if not (hasher and calibration) or count < _worth_fitting(table, view):
+def _is_outgrown(status: Status) -> bool:
+    count, _, hasher, calibration, _ = status
+    if not (hasher and calibration) or count < FEWEST_TO_FIT:
         return False
     recipe = calibration.recipe
     is_open = not recipe.given.keys() >= hasher.describe().keys()  # else a refit would have nothing to choose

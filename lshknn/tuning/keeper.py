@@ -148,8 +148,8 @@ class Keeper:
     def _look(self, table: Table, ward: _Ward, thorough: bool = False) -> bool:
         """Whether work is due."""
         now, changed = time.monotonic(), ward.changed
-        view = table.view()
-        allowance, size = care.changes_until_due(table, view), view.status[:2]
+        status = table.view().status
+        allowance, size = care.changes_until_due(status), status[:2]
         is_due = not allowance or (thorough and (table.is_untidy() or was_abandoned(table)))
         with self._lock:
             if ward.size not in (None, size) and changed == ward.settled:  # another process is writing

@@ -33,7 +33,6 @@ PRICES = Prices(
     rerank=1500.0,
     rerank_dimension=3.0,
     cells_a_root=6.0,
-    break_even=6e6,
 )
 _ZERO, _RANKS = scripts.FIRST_CHARACTER + scripts.PEAK, np.arange(1, MAX_PROBES + 1) + scripts.FIRST_CHARACTER
 

@@ -56,8 +56,9 @@ class Search:
             if self._met_strays:  # most likely, there is a new model
                 plan, found = self._state.survey_newer_than(survey).plan(ask), []
             elif len(found) == ask.k:
-                is_in_a_clump = 0 < found[-1].distance < resolution
-                if ask.candidates or not (is_in_a_clump or self._probes_needed(plan, found) > _probes(plan)):
+                # In a clump, or among items of a new kind, estimates err by more than any fixed window allows for.
+                is_blurred = 0 < found[-1].distance < resolution or survey.status.is_in_doubt
+                if ask.candidates or not (is_blurred or self._probes_needed(plan, found) > _probes(plan)):
                     return found
             elif ask.where is None or (yield from self._matches_are_few(plan)):
                 plan = None

@@ -38,7 +38,6 @@ PRICES = Prices(
     rerank=130.0,
     rerank_dimension=0.3,
     cells_a_root=3.5,
-    break_even=3e5,
 )
 
 
