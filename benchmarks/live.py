@@ -155,6 +155,8 @@ def churn(store, data, count):
             settle(fresh)
             store.rest(fresh)
             store.rest(shop)
+            if store.server:  # or its translog would flatter the other
+                store.server("POST", f"/{fresh.info().index}/_flush")
             ratio = store.disk_use(shop) / store.disk_use(fresh)
         results[f"{label}: recall at once / after upkeep"] = f"{at_once:.3f} / {recall(shop, vectors, queries):.3f}"
         results[f"{label}: disk ÷ a fresh copy's"] = f"{ratio:.2f}"
