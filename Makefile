@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+BENCHMARKS := $(addprefix bench-,cluster families filters importing kills live soak)
 
-.PHONY: demo test lint bench bench-cluster bench-filters bench-importing bench-live
+.PHONY: demo test lint bench $(BENCHMARKS)
 
 demo: .venv/.core
 	$(BIN)/lshknn demo
@@ -17,7 +18,7 @@ lint: .venv/.dev
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
-bench-cluster bench-filters bench-importing bench-live: bench-%: .venv/.bench
+$(BENCHMARKS): bench-%: .venv/.bench
 	$(BIN)/python -m benchmarks.$* $(ARGS)
 
 $(BIN)/pip:

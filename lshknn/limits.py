@@ -1,6 +1,8 @@
 """The stated limits. Input past one is refused before it is worked on."""
 
-DIM = 16_384
+DIM = 16_384  # under `hamming`, bits
+SET_DIM = 1 << 31  # under `jaccard`
+SET_SIZE = 65_536  # positions in one set
 K = 10_000  # and `candidates`
 ID_BYTES = 512
 METADATA_BYTES = 1 << 20
@@ -20,4 +22,7 @@ KEYWORDS = 100
 TEXT = 1 << 20  # characters in one text to embed
 IMAGE_PIXELS = 89_000_000
 EVALUATED = 2500  # queries in one evaluation
+GROUPS = 4096  # that `cluster` makes
+LABELS = 1000  # texts that `classify` chooses among
+MAPPED = 50_000  # points on a map
 SEARCHES = 100  # in one search_many
