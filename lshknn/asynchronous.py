@@ -3,16 +3,15 @@
 import functools
 import itertools
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator, Iterator
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from anyio import CancelScope, CapacityLimiter
 from anyio.to_thread import run_sync
 
-from lshknn.collection import Collection, Where
+from lshknn.collection import Collection
 from lshknn.database import Database, connect
 from lshknn.names import check_name
-from lshknn.values import Item
 
 Arguments = ParamSpec("Arguments")
 Plain = TypeVar("Plain")
@@ -53,6 +52,19 @@ def _twin(
     return call
 
 
+def _streaming(
+    method: Callable[Concatenate[Plain, Arguments], Iterator[Result]],
+) -> Callable[Concatenate[_Twin[Plain], Arguments], AsyncIterator[Result]]:
+    @functools.wraps(method)
+    async def call(self: _Twin[Plain], /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> AsyncIterator[Result]:
+        results = await self._call(lambda plain: method(plain, *args, **kwargs))
+        while page := await self._call(lambda _: list(itertools.islice(results, 1000))):
+            for result in page:
+                yield result
+
+    return call
+
+
 class AsyncCollection(_Twin[Collection]):
     """As `Collection`."""
 
@@ -77,11 +89,14 @@ class AsyncCollection(_Twin[Collection]):
     range_search = _twin(Collection.range_search)
     es_query = _twin(Collection.es_query)
 
-    async def scan(self, where: Where | None = None) -> AsyncIterator[Item]:
-        items = await self._call(lambda plain: plain.scan(where))
-        while page := await self._call(lambda _: list(itertools.islice(items, 1000))):
-            for item in page:
-                yield item
+    classify = _twin(Collection.classify)
+    classify_batch = _twin(Collection.classify_batch)
+    cluster = _twin(Collection.cluster, writes=True)
+    duplicates = _twin(Collection.duplicates)
+    save_neighbors = _twin(Collection.save_neighbors)
+    map = _twin(Collection.map)
+    scan = _streaming(Collection.scan)
+    neighbors = _streaming(Collection.neighbors)
 
 
 def _creating(

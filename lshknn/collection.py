@@ -4,7 +4,8 @@ import contextlib
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any, Literal, TypedDict, Unpack
 
 import PIL.Image
 from numpy.typing import ArrayLike
@@ -14,7 +15,9 @@ from lshknn.backend import Backend
 from lshknn.hashing.model import Family
 from lshknn.images import from_python
 from lshknn.names import is_bare
+from lshknn.operations import analyses
 from lshknn.operations.batches import RangeSearch, SearchBatch
+from lshknn.operations.classifying import Classify, ClassifyBatch
 from lshknn.operations.collections import Describe
 from lshknn.operations.media import Embed
 from lshknn.operations.models import Evaluate, Fit, GetModel, SetModel
@@ -23,7 +26,7 @@ from lshknn.operations.search import EsQuery, Search, SearchMany
 from lshknn.operations.writes import Delete, Update, Upsert
 from lshknn.progress import following
 from lshknn.shortcuts import Shortcuts
-from lshknn.values import Evaluation, Hits, Info, Item, Neighbors, Ranges, Written
+from lshknn.values import Classification, Cluster, Evaluation, Hits, Info, Item, Map, Neighbors, Ranges, Written
 from lshknn.vectors import Floats
 
 Id = str | int
@@ -33,6 +36,15 @@ Where = Mapping[str, Any]
 Examples = Id | Mapping[str, Any] | Iterable[Id | Mapping[str, Any] | ArrayLike]
 Image = str | os.PathLike[str] | bytes | PIL.Image.Image
 Images = Image | Iterable[Image]
+
+
+class Effort(TypedDict, total=False):
+    """How hard to search, as for `Collection.search`."""
+
+    recall: float | None
+    exact: bool
+    candidates: int | None
+    nprobe: int | None
 
 
 def _images(images: Any) -> list[Any] | None:
@@ -110,7 +122,7 @@ class Collection:
         self,
         /,
         sample: ArrayLike | None = None,
-        family: Family = "cells",
+        family: Family | None = None,
         queries: ArrayLike | None = None,
         *,
         wait: bool = True,
@@ -149,11 +161,10 @@ class Collection:
         print(report.recall, report.low, report.high, report.p50_ms)
         """
         options = {"queries": queries, "k": k, "where": where, "recall": recall, "sample": sample}
-        figure = None if plot is None else plots.new_figure()  # first, as the library for it may be missing
-        evaluation = self._run(self.name, Evaluate.parse(options))
-        if figure and plot is not None:
-            plots.draw_evaluation(figure, self.name, evaluation)
-            plots.save(figure, plot)
+        with plots.drawing(plot) as figure:
+            evaluation = self._run(self.name, Evaluate.parse(options))
+            if figure:
+                plots.draw_evaluation(figure, self.name, evaluation)
         return evaluation
 
     def search(
@@ -170,6 +181,7 @@ class Collection:
         recall: float | None = None,
         exact: bool = False,
         candidates: int | None = None,
+        nprobe: int | None = None,
         radius: float | None = None,
         offset: int | None = None,
         depth: int | None = None,
@@ -194,7 +206,7 @@ class Collection:
             and boost is None
         ):
             try:
-                kind = k, recall, exact, candidates, explain, len(include), *include
+                kind = k, recall, exact, candidates, nprobe, explain, len(include), *include
             except TypeError:  # the general path will name it
                 kind = None
             if (hits := self._shortcuts.search(kind, vector, where)) is not None:
@@ -202,6 +214,7 @@ class Collection:
         options = {"id": id, "like": like, "unlike": unlike, "where": where, "recall": recall, "candidates": candidates}
         options |= {"radius": radius, "offset": offset, "depth": depth, "group_by": group_by, "diversity": diversity}
         options |= {"boost": boost, "keywords": keywords, "fields": fields, "text": text, "image": from_python(image)}
+        options |= {"nprobe": nprobe}
         given = {name: value for name, value in options.items() if value is not None}
         search = Search.parse(
             {"vector": vector, "k": k, "exact": exact, "include": include, "explain": explain, **given}
@@ -235,10 +248,11 @@ class Collection:
         recall: float | None = None,
         exact: bool = False,
         candidates: int | None = None,
+        nprobe: int | None = None,
         threads: int | None = None,
     ) -> Neighbors:
         """The ids and distances of the k items nearest to each vector. By default it uses all cores."""
-        effort = {"recall": recall, "exact": exact, "candidates": candidates}
+        effort = {"recall": recall, "exact": exact, "candidates": candidates, "nprobe": nprobe}
         return self._run(
             self.name, SearchBatch.parse({"vectors": vectors, "k": k, "where": where, "threads": threads, **effort})
         )
@@ -251,6 +265,7 @@ class Collection:
         where: Where | None = None,
         recall: float | None = None,
         exact: bool = False,
+        nprobe: int | None = None,
         threads: int | None = None,
     ) -> Ranges:
         """All items within a distance of each vector, laid out as by faiss.
@@ -258,7 +273,7 @@ class Collection:
         lims, distances, ids = shop.range_search(vectors, 0.05)
         near_the_first = ids[lims[0] : lims[1]]
         """
-        options = {"where": where, "recall": recall, "exact": exact, "threads": threads}
+        options = {"where": where, "recall": recall, "exact": exact, "nprobe": nprobe, "threads": threads}
         return self._run(self.name, RangeSearch.parse({"vectors": vectors, "radius": radius, **options}))
 
     def es_query(
@@ -269,6 +284,7 @@ class Collection:
         recall: float | None = None,
         exact: bool = False,
         candidates: int | None = None,
+        nprobe: int | None = None,
     ) -> dict[str, Any]:
         """In a cluster: the body of this search, to add your own clauses to and send to `info().index` at once.
 
@@ -278,5 +294,100 @@ class Collection:
         body = shop.es_query(vector, k=10)
         body["query"]["bool"]["filter"].append({"term": {"metadata.brand": "acme"}})
         """
-        effort = {"recall": recall, "exact": exact, "candidates": candidates}
+        effort = {"recall": recall, "exact": exact, "candidates": candidates, "nprobe": nprobe}
         return self._run(self.name, EsQuery.parse({"vector": vector, "k": k, **effort}))
+
+    def classify(
+        self,
+        vector: ArrayLike | None = None,
+        field: str | None = None,
+        k: int = 10,
+        *,
+        id: Id | None = None,
+        text: str | None = None,
+        image: Image | None = None,
+        labels: Sequence[str] | None = None,
+        where: Where | None = None,
+        **effort: Unpack[Effort],
+    ) -> Classification:
+        """Label a query by the vote of the k nearest items that have `field`, or by the nearest of some `labels`.
+
+        shop.classify(vector, "category").label
+        shop.classify(text="It came broken", labels=["a complaint", "praise"]).votes
+        """
+        query = {"vector": vector, "id": id, "text": text, "image": from_python(image)}
+        return self._run(
+            self.name, Classify.parse({**query, "field": field, "k": k, "labels": labels, "where": where, **effort})
+        )
+
+    def classify_batch(
+        self,
+        vectors: ArrayLike | None = None,
+        field: str | None = None,
+        k: int = 10,
+        *,
+        texts: Iterable[str] | None = None,
+        images: Images | None = None,
+        labels: Sequence[str] | None = None,
+        where: Where | None = None,
+        **effort: Unpack[Effort],
+    ) -> list[Classification]:
+        queries = {"vectors": vectors, "texts": texts, "images": _images(images)}
+        options = {"field": field, "k": k, "labels": labels, "where": where, **effort}
+        return self._run(self.name, ClassifyBatch.parse(queries | options)).results
+
+    def cluster(
+        self, count: int, *, where: Where | None = None, field: str | None = None, typical: int = 5
+    ) -> list[Cluster]:
+        """Divide the items into k-means groups, the largest first. `field` is where to write each item's number."""
+        options = {"count": count, "where": where, "typical": typical}
+        if field is None:
+            return self._run(self.name, analyses.FindClusters.parse(options)).clusters
+        return self._run(self.name, analyses.WriteClusters.parse({**options, "field": field})).clusters
+
+    def duplicates(
+        self, radius: float, *, where: Where | None = None, recall: float | None = None, exact: bool = False
+    ) -> list[list[str]]:
+        """The groups of ids in which each item is within the radius of another, the largest first."""
+        options = {"radius": radius, "where": where, "recall": recall, "exact": exact}
+        return self._run(self.name, analyses.Duplicates.parse(options)).groups
+
+    def neighbors(
+        self, k: int = 10, *, where: Where | None = None, **effort: Unpack[Effort]
+    ) -> Iterator[tuple[str, Hits]]:
+        """Each item's id and its k nearest others, in order of id, worked out a page at a time."""
+        name, cursor = self.name, None
+        while True:
+            page = self._run(name, analyses.Neighbors.parse({"k": k, "where": where, "cursor": cursor, **effort}))
+            yield from zip(page.ids, map(Hits, page.neighbors, page.distances), strict=True)
+            name, cursor = page.collection, page.cursor
+            if cursor is None:
+                return
+
+    def save_neighbors(
+        self, path: str | os.PathLike[str], k: int = 10, *, where: Where | None = None, **effort: Unpack[Effort]
+    ) -> int:
+        """Stream `neighbors` to a .csv, .tsv, .jsonl or .parquet file. Return how many items it has."""
+        from lshknn.files.neighbors import save  # its libraries are slow to import
+
+        return save(Path(path), self.neighbors(k, where=where, **effort), self.count(where))
+
+    def map(
+        self,
+        color: str | None = None,
+        *,
+        clusters: int | None = None,
+        where: Where | None = None,
+        sample: int = 10_000,
+        plot: str | os.PathLike[str] | None = None,
+    ) -> Map:
+        """Lay up to `sample` items out on a plane, labelled by the field `color` or by so many `clusters`.
+
+        shop.map("category", plot="map.png")
+        """
+        request = analyses.Map.parse({"color": color, "clusters": clusters, "where": where, "sample": sample})
+        with plots.drawing(plot) as figure:
+            layout = self._run(self.name, request)
+            if figure:
+                plots.draw_map(figure, self.name, color or "cluster", layout, is_numbered=bool(clusters))
+        return layout

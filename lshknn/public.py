@@ -7,6 +7,8 @@ from lshknn.embedders.base import Embedder
 from lshknn.errors import Conflict, Error, InvalidInput, NotFound, PartialWrite, Unauthorized, Unavailable
 from lshknn.values import (
     CalibrationInfo,
+    Classification,
+    Cluster,
     Evaluation,
     Explanation,
     Hit,
@@ -14,10 +16,12 @@ from lshknn.values import (
     Info,
     Item,
     Job,
+    Map,
     Measurement,
     ModelInfo,
     Neighbors,
     Ranges,
+    Vote,
     Written,
 )
 
@@ -25,6 +29,8 @@ __all__ = [
     "AsyncCollection",
     "AsyncDatabase",
     "CalibrationInfo",
+    "Classification",
+    "Cluster",
     "Collection",
     "Conflict",
     "Database",
@@ -38,6 +44,7 @@ __all__ = [
     "InvalidInput",
     "Item",
     "Job",
+    "Map",
     "Measurement",
     "ModelInfo",
     "Neighbors",
@@ -46,6 +53,7 @@ __all__ = [
     "Ranges",
     "Unauthorized",
     "Unavailable",
+    "Vote",
     "Written",
     "connect",
     "connect_async",

@@ -8,7 +8,6 @@ from lshknn.engines.protocol import Shortcut
 from lshknn.filters import syntax
 from lshknn.filters.conditions import Condition
 from lshknn.values import Hits
-from lshknn.vectors import as_vector
 
 MOST = 1000
 LONGEST_FILTER = 10_000  # bytes, of one that is kept
@@ -25,7 +24,7 @@ class Shortcuts:
         """None for what is new, or wrong: the general path deals with that."""
         try:
             shortcut = self._shortcuts[kind, where is None]
-            vector, condition = as_vector(vector), None if where is None else self._condition(where)
+            condition = None if where is None else self._condition(where)
         except Exception:  # pickle raises whatever the object does
             return None
         return shortcut(vector, condition)

@@ -4,16 +4,18 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from typing import Any, NamedTuple, overload
+from typing import Any, NamedTuple, Self, overload
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from lshknn import limits
+from lshknn.errors import InvalidInput
+from lshknn.forms import Form, form_of
 from lshknn.mapping import Mapping
 from lshknn.metadata import Metadata, loads
-from lshknn.vectors import Floats, Metric, Vector
+from lshknn.vectors import DENSE_METRICS, Metric, Numbers, StoredVector
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -35,7 +37,7 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    dim: int = Field(ge=1, le=limits.DIM, description="The length of every vector.")
+    dim: int = Field(ge=1, le=limits.SET_DIM, description="The length of a vector; for sets, the positions.")
     metric: Metric = "cosine"
     recall: float = Field(
         0.98, gt=0, le=1, description="The share of the true nearest that a search finds, on average."
@@ -46,6 +48,20 @@ class Settings(BaseModel):
         None, ge=0, le=64, description="In a cluster: further copies of each shard. By default one, given two nodes."
     )
     mapping: Mapping | None = Field(None, description="In a cluster: metadata fields to index natively too.")
+
+    @model_validator(mode="after")
+    def _suits_metric(self) -> Self:
+        if self.metric != "jaccard" and (self.dim or 0) > limits.DIM:
+            raise InvalidInput(f"dim: at most {limits.DIM} is possible, except under jaccard")
+        if self.metric not in DENSE_METRICS and self.embedder:
+            raise InvalidInput(f"an embedder gives dense vectors, so it cannot go with {self.metric}")
+        if self.metric not in DENSE_METRICS and (self.dim or 3) < 3:
+            raise InvalidInput(f"dim: under {self.metric} it is the number of possible positions, at least 3")
+        return self
+
+    @property
+    def form(self) -> Form:
+        return form_of(self.dim, self.metric)
 
 
 @dataclass(frozen=True)
@@ -139,7 +155,7 @@ class Item:
     """A stored item. Its times are in UTC."""
 
     id: str
-    vector: Vector
+    vector: StoredVector
     metadata: Metadata
     created: datetime
     updated: datetime
@@ -147,7 +163,7 @@ class Item:
     __eq__ = _fields_equal
 
 
-def stored_items(rows: Sequence[tuple[str, Floats, bytes | None, int, int]]) -> list[Item]:
+def stored_items(rows: Sequence[tuple[str, Numbers, bytes | None, int, int]]) -> list[Item]:
     """From each one's fields as the engines store them: metadata as JSON, and times as `now` gives them."""
     metadata = loads([text for _, _, text, _, _ in rows])
     return [
@@ -163,7 +179,7 @@ class Hit:
     id: str
     distance: float
     metadata: Metadata | None = None
-    vector: Vector | None = None
+    vector: StoredVector | None = None
     score: float | None = None  # set only where the ranking is not by distance
 
     __eq__ = _fields_equal
@@ -248,3 +264,36 @@ class Ranges(NamedTuple):
     lims: NDArray[np.int64]
     distances: NDArray[np.float64]
     ids: NDArray[np.object_]
+
+
+Label = str | bool | int | float | None
+
+
+@dataclass(frozen=True)
+class Vote:
+    label: Label
+    confidence: float  # its share of the votes' weight
+
+
+@dataclass(frozen=True)
+class Classification(Vote):
+    """The winner, and all labels that got a vote, the strongest first."""
+
+    votes: list[Vote]
+
+
+@dataclass(frozen=True)
+class Cluster:
+    number: int  # from 0, the largest first
+    size: int
+    typical: list[str]  # the ids of the items nearest to its centre
+
+
+@dataclass(frozen=True)
+class Map:
+    """Items on a plane. Only nearness on it means anything."""
+
+    ids: list[str]
+    points: list[tuple[float, float]]
+    labels: list[Label] | None  # to colour them by
+    total: int  # the items that these were drawn from

@@ -1,9 +1,12 @@
-"""Vectors at the door: from lists, arrays or base64 to checked float32, and back to JSON."""
+"""Vectors at the door: from lists, arrays or base64 to arrays of numbers, and back to JSON.
+
+The door does not know the collection, so it rounds nothing: the numbers may be positions that float32 cannot hold.
+"""
 
 import array
 import base64
 import binascii
-from collections.abc import Callable, Iterator, ValuesView
+from collections.abc import Callable, Iterator, Sequence, ValuesView
 from numbers import Number
 from typing import Annotated, Any, Literal
 
@@ -14,15 +17,35 @@ from pydantic import PlainSerializer, PlainValidator, SerializationInfo, WithJso
 from lshknn import limits
 from lshknn.errors import InvalidInput
 
-Metric = Literal["l2", "cosine", "dot"]
+Metric = Literal["l2", "cosine", "dot", "hamming", "jaccard"]
+DENSE_METRICS: tuple[Metric, ...] = ("l2", "cosine", "dot")
 Floats = NDArray[np.float32]
+Numbers = NDArray[Any]  # one vector
+Vectors = NDArray[Any]  # a matrix, or where lengths may differ, an array of arrays
+
+WHOLE_FLOAT32 = 1 << 24  # float32 holds every whole number up to this
 
 _FLOAT32 = np.dtype(np.float32)
 _MAX_SQUARE = limits.NORM**2
 
 
 def to_base64(values: NDArray[Any]) -> str:
-    return base64.b64encode(values.astype("<f4", copy=False).tobytes()).decode()
+    return bytes_to_base64(_float32(values).astype("<f4", copy=False))
+
+
+def bytes_to_base64(values: NDArray[Any]) -> str:
+    return base64.b64encode(values.tobytes()).decode()
+
+
+def ragged(rows: Sequence[Numbers]) -> Vectors:
+    return np.fromiter(rows, object, len(rows))
+
+
+def _float32(numbers: NDArray[Any]) -> Floats:
+    if numbers.dtype == _FLOAT32:
+        return numbers
+    with np.errstate(over="ignore"):  # what overflows becomes infinite, which `check` names
+        return numbers.astype(np.float32)
 
 
 def _array(value: Any) -> NDArray[Any]:
@@ -30,14 +53,14 @@ def _array(value: Any) -> NDArray[Any]:
         raise InvalidInput("some values are masked")
     try:
         # array.array is faster than numpy here, and takes neither text nor None for a number.
-        return np.asarray(array.array("d", value) if isinstance(value, list | tuple) else value)
+        return np.asarray(array.array("d", value) if isinstance(value, list | tuple | set | frozenset) else value)
     except OverflowError:
         raise InvalidInput("a number is too large for float32") from None
     except (ValueError, TypeError, RuntimeError) as error:
         raise InvalidInput(f"expected a flat list of numbers ({error})") from None
 
 
-def _floats(value: Any) -> Floats:
+def _numbers(value: Any) -> NDArray[Any]:
     if isinstance(value, str):
         try:
             return np.frombuffer(binascii.a2b_base64(value, strict_mode=True), "<f4")
@@ -45,30 +68,34 @@ def _floats(value: Any) -> Floats:
             raise InvalidInput(f"{value!r:.40} is no vector: as text, one is base64 of little-endian float32") from None
     numbers = _array(value)
     if numbers.dtype == object and numbers.ndim == 1:
-        return _floats(numbers.tolist())
+        return _numbers(numbers.tolist())
     if numbers.dtype.kind not in "fiub":
         raise InvalidInput(
             f"expected a list or an array of numbers, not {getattr(value, 'dtype', type(value).__name__)}"
         )
-    with np.errstate(over="ignore"):  # what overflows becomes infinite, which `check` names
-        return numbers.astype(np.float32, copy=False)
+    return numbers
 
 
-def as_vector(value: Any) -> Floats:
-    vector = value if type(value) is np.ndarray and value.dtype == _FLOAT32 else _floats(value)
+def as_numbers(value: Any) -> Numbers:
+    vector = _numbers(value)
     if vector.ndim != 1:
         raise InvalidInput(f"expected one vector, not an array of shape {vector.shape}")
     return vector
 
 
-def as_matrix(value: Any, name: Callable[[int], str] = "vector {}".format) -> Floats:
-    """One row a vector. `name` says which row is at fault."""
+def as_vector(value: Any) -> Floats:
+    is_ready = type(value) is np.ndarray and value.dtype == _FLOAT32 and value.ndim == 1
+    return value if is_ready else _float32(as_numbers(value))
+
+
+def as_vectors(value: Any, name: Callable[[int], str] = "vector {}".format) -> Vectors:
+    """`name` says which one is at fault."""
     if isinstance(value, Iterator | ValuesView):
         value = list(value)
     elif hasattr(value, "__array__") and (table := _array(value)).ndim and table.dtype == object:
         value = table.tolist()  # such as a data frame's column of arrays
     if not isinstance(value, list | tuple):
-        matrix = _floats(value)
+        matrix = _numbers(value)
         if matrix.ndim != 2 and matrix.shape != (0,):
             raise InvalidInput(f"expected a list of vectors, not an array of shape {matrix.shape}")
         return matrix if matrix.ndim == 2 else matrix.reshape(0, 0)
@@ -77,23 +104,28 @@ def as_matrix(value: Any, name: Callable[[int], str] = "vector {}".format) -> Fl
     rows = []
     for i, row in enumerate(value):
         try:
-            rows.append(as_vector(row))
+            rows.append(as_numbers(row))
         except InvalidInput as error:
             raise InvalidInput(f"{name(i)}: {error}") from None
-        if len(rows[i]) != len(rows[0]):
-            raise InvalidInput(
-                f"lengths differ: {name(0)} has {len(rows[0])} dimensions, and {name(i)} has {len(rows[i])} dimensions"
-            )
+    if len(set(map(len, rows))) > 1:
+        return ragged(rows)
     return np.array(rows) if rows else np.empty((0, 0), np.float32)
 
 
-def check(vectors: Floats, dim: int, metric: Metric, name: Callable[[int], str]) -> Floats:
-    """Return the rows as one contiguous block, or refuse the first that a collection of this kind cannot hold."""
+def as_matrix(value: Any) -> Floats:
+    if (rows := as_vectors(value)).dtype == object:
+        raise InvalidInput(f"the lengths of the vectors differ, from {min(map(len, rows))} to {max(map(len, rows))}")
+    return _float32(rows)
+
+
+def check(vectors: Vectors, dim: int, metric: Metric, name: Callable[[int], str]) -> Floats:
+    """Return the rows as one contiguous block, or refuse the first that a dense collection cannot hold."""
     if not len(vectors):
         return np.empty((0, dim), np.float32)
-    if vectors.shape[1] != dim:
-        raise InvalidInput(f"{name(0)} has {vectors.shape[1]} dimensions, but the collection has {dim}")
-    vectors = np.ascontiguousarray(vectors)
+    if vectors.shape[1:] != (dim,):
+        i = next(i for i, row in enumerate(vectors) if len(row) != dim)
+        raise InvalidInput(f"{name(i)} has {len(vectors[i])} dimensions, but the collection has {dim}")
+    vectors = np.ascontiguousarray(_float32(vectors))
     squares = np.einsum("ij,ij->i", vectors, vectors)
     for i in np.flatnonzero(~((squares > 0) & (squares <= _MAX_SQUARE))).tolist():
         if not np.isfinite(vectors[i]).all():
@@ -105,21 +137,34 @@ def check(vectors: Floats, dim: int, metric: Metric, name: Callable[[int], str])
     return vectors
 
 
-def check_one(vector: Floats, dim: int, metric: Metric, name: str = "the vector") -> Floats:
-    return check(vector[None], dim, metric, lambda _: name)[0]  # type: ignore[no-any-return]
+def _sent(vector: Numbers) -> str | list[float]:
+    may_be_positions = vector.dtype != _FLOAT32 and WHOLE_FLOAT32 < vector.max(initial=0) < 2.0**63
+    return vector.tolist() if may_be_positions else to_base64(vector)
 
 
-def _to_json(vector: Floats, info: SerializationInfo) -> Any:
-    return to_base64(vector) if info.context == "base64" else vector.tolist()
+def _to_json(vector: Numbers, info: SerializationInfo) -> Any:
+    return _sent(vector) if info.context == "base64" else vector.tolist()
+
+
+def _stored_to_json(vector: Numbers, info: SerializationInfo) -> Any:
+    return to_base64(vector) if info.context == "base64" and vector.dtype == _FLOAT32 else vector.tolist()
+
+
+def _stored_from_json(value: Any) -> Numbers:
+    is_positions = isinstance(value, list) and all(type(number) is int for number in value)
+    return np.array(value, np.int64) if is_positions else as_vector(value)
 
 
 VECTOR_SCHEMA = {
-    "description": "An array of numbers, or base64 of little-endian float32.",
+    "description": "An array of numbers, or base64 of little-endian float32. For sets, the positions that are set.",
     "anyOf": [{"type": "array", "items": {"type": "number"}}, {"type": "string", "contentEncoding": "base64"}],
 }
 MATRIX_JSON = (
-    PlainSerializer(lambda matrix: [to_base64(row) for row in matrix]),
+    PlainSerializer(lambda matrix: list(map(_sent, matrix))),
     WithJsonSchema({"type": "array", "items": VECTOR_SCHEMA}),
 )
-Vector = Annotated[Floats, PlainValidator(as_vector), PlainSerializer(_to_json), WithJsonSchema(VECTOR_SCHEMA)]
-Matrix = Annotated[Floats, PlainValidator(lambda value: as_matrix(value)), *MATRIX_JSON]
+Vector = Annotated[Numbers, PlainValidator(as_numbers), PlainSerializer(_to_json), WithJsonSchema(VECTOR_SCHEMA)]
+Matrix = Annotated[Vectors, PlainValidator(lambda value: as_vectors(value)), *MATRIX_JSON]
+StoredVector = Annotated[  # in a reply: float32, or positions as int64
+    Numbers, PlainValidator(_stored_from_json), PlainSerializer(_stored_to_json), WithJsonSchema(VECTOR_SCHEMA)
+]

@@ -19,7 +19,7 @@ from PIL import Image
 from lshknn.cli import main
 
 LSHKNN = os.environ.get("LSHKNN_TEST_COMMAND") or Path(sys.executable).with_name("lshknn")
-METRICS = ("l2", "cosine", "dot")
+METRICS, SET_METRICS = ("l2", "cosine", "dot"), ("hamming", "jaccard")
 
 
 def clustered(count, dim=24, seed=0):
@@ -31,8 +31,21 @@ def clustered(count, dim=24, seed=0):
     return ((points / np.arange(1, dim + 1) ** 0.4) @ mixing).astype(np.float32)
 
 
+def baskets(count, dim=200, seed=0):
+    """Sets of positions, of varied sizes: most members come from one of a few themes."""
+    themes = np.random.default_rng(dim).integers(dim, size=(40, 30))
+    rng = np.random.default_rng([seed, count])
+    picks = (themes[rng.integers(40)][rng.random(30) < rng.uniform(0.4, 0.9)] for _ in range(count))
+    return [np.unique([*pick, *rng.integers(dim, size=rng.integers(1, 5))]).tolist() for pick in picks]
+
+
 def brute_force(vectors, query, metric):
     """The distance from the query to each vector."""
+    if metric in SET_METRICS:
+        sets, wanted = [set(np.asarray(vector).tolist()) for vector in vectors], set(np.asarray(query).tolist())
+        return np.array(
+            [len(s ^ wanted) if metric == "hamming" else 1 - len(s & wanted) / len(s | wanted) for s in sets]
+        )
     x, q = np.asarray(vectors, np.float32).astype(np.float64), np.asarray(query, np.float32).astype(np.float64)
     if metric == "l2":
         return np.linalg.norm(x - q, axis=1)

@@ -56,7 +56,7 @@ def info(name: str, store: str, api_key: str | None, as_json: bool) -> None:
 @click.command()
 @click.argument("name")
 @click.argument("parameters", nargs=-1, metavar="[PARAMETER=NUMBER]...")
-@option("--family", default="cells", help="Of hash functions.")
+@option("--family", help="cells, flat, ivf, ivfpq or hyperplanes; for sets, minhash, bits or flat.")
 @options.queries
 @options.store
 @options.api_key
@@ -64,7 +64,7 @@ def info(name: str, store: str, api_key: str | None, as_json: bool) -> None:
 def fit(
     name: str,
     parameters: tuple[str, ...],
-    family: str,
+    family: str | None,
     queries: Path | None,
     store: str,
     api_key: str | None,
@@ -73,7 +73,7 @@ def fit(
     """Fit a collection now. It also does that by itself.
 
     \b
-    lshknn fit shop --family hyperplanes tables=32 bits=12
+    lshknn fit shop --family ivfpq nlist=1024 m=16 bits=8
     """
     from lshknn.cli.printing import print_info
     from lshknn.files.importing import queries_in

@@ -37,7 +37,31 @@ as_json = option("--json", "as_json", is_flag=True, help="Print JSON, for progra
 where = option("--where", type=Json(), help='A filter, such as \'{"price": {"$lt": 50}}\'.')
 k = option("-k", "--k", default=10, help="How many hits.")
 recall = option("--recall", type=float, help="The target; by default, the collection's.")
+exact = option("--exact", is_flag=True, help="Compare with every item.")
+nprobe = option("--nprobe", type=int, help="For ivf and ivfpq: the cells to probe.")
+candidates = option("--candidates", type=int, help="Rerank exactly so many items.")
 queries = option("--queries", type=click.Path(path_type=Path), help="Real queries: a file of vectors, or of text.")
+
+
+def query(command: Command) -> Command:
+    """The ways to give one: see `one_query`."""
+    for decorate in (
+        option("--vector", type=Json(), help="By this list of numbers."),
+        option("--image", type=click.Path(path_type=Path), help="By this photo."),
+        option("--id", help="By this item."),
+        option("--text", help="The same as TEXT."),
+        click.argument("words", required=False, metavar="[TEXT]"),
+    ):
+        command = decorate(command)
+    return command
+
+
+def one_query(words: str | None, given: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of a method, without those that were left out."""
+    if words is not None and given["text"] is not None:
+        raise click.UsageError("give the text only once")
+    given = given if words is None else given | {"text": words}
+    return {key: value for key, value in given.items() if value not in (None, ())}
 
 
 def connected(store: str, api_key: str | None, *, read_only: bool = False, must_exist: bool = True) -> "Database":

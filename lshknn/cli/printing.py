@@ -55,7 +55,9 @@ def print_info(info: Info, as_json: bool) -> None:
             calibration.queries
         )
         rows |= {
-            "model": f"{model.family}: {parameters}; fitted for {model.fitted_for:,} items",
+            "model": f"{model.family}: {parameters}; fitted for {model.fitted_for:,} items"
+            if parameters
+            else model.family,
             "calibrated": f"{measured}; {calibration.unchecked:,} changes since its last check"
             if model.calibrated
             else "no",

@@ -13,17 +13,15 @@ MOST_COLUMNS = 6
 
 @click.command()
 @click.argument("name")
-@click.argument("words", required=False, metavar="[TEXT]")
-@option("--text", help="The same as TEXT.")
-@option("--id", help="Search by this item.")
-@option("--image", type=click.Path(path_type=Path), help="Search by this photo.")
-@option("--vector", type=Json(), help="Search by this list of numbers.")
+@options.query
 @option("--like", multiple=True, help="An id to be near. May be repeated.")
 @option("--unlike", multiple=True, help="An id to move away from. May be repeated.")
 @options.k
 @options.where
 @options.recall
-@option("--exact", is_flag=True, help="Compare with every item.")
+@options.exact
+@options.nprobe
+@options.candidates
 @option("--radius", type=float, help="The greatest distance of a hit.")
 @option("--offset", type=int, help="Skip so many hits.")
 @option("--group-by", help="At most one hit for each value of this field.")
@@ -45,11 +43,7 @@ def search(name: str, words: str | None, store: str, api_key: str | None, as_jso
     from lshknn.operations.base import reply_adapter
     from lshknn.operations.search import Search
 
-    if words is not None and query["text"] is not None:
-        raise click.UsageError("give the text only once")
-    query = {key: value for key, value in query.items() if value not in (None, ())} | (
-        {} if words is None else {"text": words}
-    )
+    query = options.one_query(words, query)
     with connected(store, api_key, read_only=True) as db:
         hits = db[name].search(**query)
     if as_json:

@@ -40,7 +40,8 @@ def _types(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dic
 @option("--image", help="The column of image paths, relative to the file.")
 @option("--vector", multiple=True, help="The column of vectors, or a pattern such as 'dim_*' for many columns.")
 @option("--embedder", help="text, image, or KIND:MODEL. By default the collection's, or else as the columns suggest.")
-@option("--metric", help="For a new collection: cosine, the default, l2 or dot.")
+@option("--metric", help="For a new collection: cosine, the default, l2, dot, hamming or jaccard.")
+@option("--dim", type=int, help="For a new collection under hamming: the number of bits.")
 @options.recall
 @_format
 @option("--encoding", default="utf-8", callback=_encoding, help="Of a text file.")
@@ -76,7 +77,7 @@ def import_file(
     from lshknn.names import name_like
 
     reading = Reading(**{field.name: given.pop(field.name) for field in fields(Reading)})
-    settings = {key: value for key in ("embedder", "metric", "recall") if (value := given.pop(key)) is not None}
+    settings = {key: value for key in ("embedder", "metric", "dim", "recall") if (value := given.pop(key)) is not None}
     skip = (lambda fault: click.echo(printable(f"Skipped {fault}"), err=True)) if given.pop("skip_bad_rows") else None
     name, folder = name or name_like(path.resolve().stem), path if path.is_dir() else path.parent
     with formats.naming(path):

@@ -1,19 +1,19 @@
 """What an engine provides. Its arguments have been checked, and it raises lshknn's errors alone."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lshknn.errors import Conflict, NotFound
+from lshknn.errors import Conflict, InvalidInput, NotFound
 from lshknn.filters.conditions import Condition
-from lshknn.hashing.base import Document, Effort, Hasher, Prices, Step
+from lshknn.hashing.base import Document, Effort, Hasher, Indices, Prices, Step
 from lshknn.hashing.calibration import Calibration
 from lshknn.metadata import Metadata
 from lshknn.values import Explanation, Hits, Item, Job, Settings, Times
-from lshknn.vectors import Floats
+from lshknn.vectors import Floats, Numbers, Vectors
 
 
 class WouldBlock(Exception):
@@ -50,6 +50,7 @@ class Ask(NamedTuple):
     k: int
     recall: float = 1.0  # 1 for exact search
     candidates: int | None = None  # rerank exactly this many
+    nprobe: int | None = None  # probe exactly so many cells
     metadata: bool = False
     vectors: bool = False
     threads: int | None = None
@@ -64,9 +65,14 @@ class Ask(NamedTuple):
         return self.unusual or self.where is not None
 
     @property
+    def kind(self) -> tuple[object, ...]:
+        """All that its effort depends on."""
+        return self.k, self.recall, self.candidates, self.nprobe, self.needs_care
+
+    @property
     def steering_k(self) -> int:
         """How many hits the search steers by. Too few would say too little of where to stop."""
-        return max(self.k, 10) if self.needs_care and not self.candidates else self.k
+        return max(self.k, 10) if self.needs_care and not (self.candidates or self.nprobe) else self.k
 
 
 class Found(NamedTuple):
@@ -75,13 +81,21 @@ class Found(NamedTuple):
     distances: NDArray[np.float64]  # queries × hits; fewer hits than asked for only if there are no more items
     ids: list[str]
     metadata: list[Metadata] | None = None
-    vectors: Floats | None = None
+    vectors: Any = None  # as a user gets them
 
 
-# Does one kind of search for one float32 vector and filter, with as few Python steps as can be: as a search evicts the
+class Pairs(NamedTuple):
+    """Some hits of some queries, in any order."""
+
+    queries: Indices  # the position of each one's query
+    distances: NDArray[np.float64]
+    ids: list[str]
+
+
+# Does one kind of search for one vector and filter, with as few Python steps as can be: as a search evicts the
 # interpreter from the processor's caches, the general path's steps cost nearly as much as the kernel.
-# It takes the vector unchecked, and returns None wherever anything is out of the ordinary: use `search` then.
-Shortcut = Callable[[Floats, Condition | None], Hits | None]
+# It takes the vector as given, and returns None wherever anything is out of the ordinary: use `search` then.
+Shortcut = Callable[[Any, Condition | None], Hits | None]
 
 
 class Status(NamedTuple):
@@ -101,6 +115,10 @@ class Status(NamedTuple):
 
     def effort(self, ask: Ask) -> Effort | None:
         """What meets the target, or None if only exact search is known to."""
+        if ask.nprobe and self.hasher:
+            return self.hasher.probing(ask.nprobe)
+        if ask.nprobe:
+            raise InvalidInput('nprobe needs a model: call fit(family="ivf") or fit(family="ivfpq") first')
         if not (self.hasher and self.calibration and self.is_calibrated):
             return None
         effort = self.calibration.effort(ask.steering_k, ask.recall, ask.candidates)
@@ -110,10 +128,10 @@ class Status(NamedTuple):
 
 class Sample(NamedTuple):
     keys: NDArray[Any]  # by which the engine knows the items; empty for vectors that are no items
-    vectors: Floats
+    vectors: Vectors
 
     @classmethod
-    def of(cls, vectors: Floats) -> Self:
+    def of(cls, vectors: Vectors) -> Self:
         return cls(np.empty(0, np.int32), vectors)
 
     def part(self, which: Any) -> "Sample":
@@ -147,7 +165,7 @@ class View(Protocol):
     def lengths(self) -> Floats:
         """Of all the items' vectors."""
 
-    def queries(self) -> Floats | None:
+    def queries(self) -> Vectors | None:
         """The user's own, which are kept with the hasher."""
 
     def next_efforts(self, effort: Effort | None, recall: float, k: int) -> dict[str, Step]:
@@ -159,7 +177,7 @@ class View(Protocol):
         Places that hashing leaves empty stay infinite. Were exact search to fill them, less effort would look better.
         """
 
-    def rehashed(self, hasher: Hasher, queries: Floats | None) -> "View":
+    def rehashed(self, hasher: Hasher, queries: Vectors | None) -> "View":
         """The items, now or as they were, under another hasher. Searches do not see it until it is published."""
 
     def publish(self, calibration: Calibration, overrules: bool) -> None:
@@ -184,11 +202,11 @@ class Table(Protocol):
         """The name that a cluster knows it by."""
 
     def upsert(
-        self, ids: Sequence[str], vectors: Floats, metadata: Sequence[Metadata | None] | None, times: Times, wait: bool
+        self, ids: Sequence[str], vectors: Vectors, metadata: Sequence[Metadata | None] | None, times: Times, wait: bool
     ) -> None:
         """The ids are distinct. Without times, an item is updated now, and keeps its time of creation."""
 
-    def merge(self, ids: Sequence[str], vectors: Floats, patches: Sequence[Metadata], wait: bool) -> None:
+    def merge(self, ids: Sequence[str], vectors: Vectors, patches: Sequence[Metadata], wait: bool) -> None:
         """As `update`, but set the vectors too, and add the items not found.
 
         Of an id given twice, the last vector wins. One that stays the same does not count as written.
@@ -210,24 +228,30 @@ class Table(Protocol):
     def scan(self, after: str | None, limit: int, where: Condition | None) -> list[Item]:
         """Items in order of id."""
 
+    def vectors(self, where: Condition | None) -> Iterator[tuple[list[str], Vectors]]:
+        """The ids and vectors of all items at one moment, some at a time, in any order."""
+
     def some_ids(self, size: int) -> list[str]:
         """Up to so many, at random."""
 
-    def search(self, queries: Floats, ask: Ask) -> Found: ...
+    def search(self, queries: Vectors, ask: Ask) -> Found: ...
 
     def search_near(self, id: str, ask: Ask) -> Found | None:
         """Search with an item's vector, as if that item were not there. None if it is not."""
 
-    def within(self, query: Floats, radius: float, where: Condition | None) -> list[tuple[float, str]]:
-        """The distance and id of every item in range, in any order."""
+    def is_exact(self, ask: Ask) -> bool:
+        """Whether a search would compare with every item."""
 
-    def matching(self, query: Floats, words: Sequence[str], radius: float, ask: Ask) -> Found:
+    def within(self, queries: Vectors, radius: float, ask: Ask) -> Iterator[Pairs]:
+        """Every item in range, exactly."""
+
+    def matching(self, query: Numbers, words: Sequence[str], radius: float, ask: Ask) -> Found:
         """The k items in range that best match any of the words, in order of BM25, then distance, then id."""
 
     def shortcut(self, ask: Ask) -> Shortcut:
         """For an ask with no `vectors`. If that has a filter, the shortcut takes any; if not, it takes None."""
 
-    def request(self, query: Floats, ask: Ask) -> dict[str, Any]:
+    def request(self, query: Numbers, ask: Ask) -> dict[str, Any]:
         """The search as the body of a request to a cluster."""
 
     def view(self) -> View: ...

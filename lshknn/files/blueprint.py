@@ -9,6 +9,7 @@ from lshknn.collection import Collection
 from lshknn.database import Database
 from lshknn.embedders import Embedders, full_name
 from lshknn.errors import Conflict, InvalidInput, explain
+from lshknn.hashing.model import families_for
 from lshknn.operations.collections import Create
 from lshknn.values import Info, Settings
 
@@ -21,7 +22,7 @@ class Blueprint(BaseModel, extra="forbid"):
     @classmethod
     def of(cls, info: Info) -> Self:
         settings = {name: value for name in Settings.model_fields if (value := getattr(info, name)) is not None}
-        if not (model := info.model) or (model.family == "cells" and not model.fixed):
+        if not (model := info.model) or (model.family == families_for(info.metric)[0] and not model.fixed):
             return cls(settings=settings)
         return cls(settings=settings, model={"family": model.family, **{k: model.parameters[k] for k in model.fixed}})
 

@@ -1,14 +1,11 @@
 """A whole collection to a file, or to another store: ids, vectors, metadata, times and settings."""
 
-import contextlib
-import csv
 import functools
 import itertools
 import tempfile
-import uuid
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,8 +17,10 @@ from lshknn.database import Database
 from lshknn.errors import InvalidInput
 from lshknn.files.arrays import items_beside
 from lshknn.files.blueprint import Blueprint
+from lshknn.files.drafts import replacing, table_in
 from lshknn.files.source import CREATED, SETTINGS, UPDATED, Record
 from lshknn.files.tables import EXPORTED, to_cell
+from lshknn.forms import Form, form_of
 from lshknn.values import Item
 
 PAGE_FLOATS = 1 << 20
@@ -33,10 +32,11 @@ Where = Mapping[str, Any] | None
 def export(shop: Collection, path: Path, format: str, where: Where, on_progress: Callable[[float], None]) -> int:
     """The file appears whole, or not at all. Return how many items it has."""
     info, count = shop.info(), 0
+    form = form_of(info.dim, info.metric)
 
     def pages() -> Pages:
         nonlocal count
-        for items in _pages(shop, info.dim, where, on_progress):
+        for items in _pages(shop, form, where, on_progress):
             records: list[Record] = [
                 {"id": i.id, "vector": i.vector, "metadata": i.metadata, CREATED: i.created, UPDATED: i.updated}
                 for i in items
@@ -45,7 +45,7 @@ def export(shop: Collection, path: Path, format: str, where: Where, on_progress:
             count += len(records)
             yield records
 
-    WRITERS[format](path, pages(), info.dim)
+    WRITERS[format](path, pages(), form)
     return count
 
 
@@ -55,44 +55,31 @@ def copy(shop: Collection, db: Database, name: str, on_progress: Callable[[float
     blueprint, is_new = Blueprint.of(info), name not in db
     target = blueprint.create(db, name) if is_new else db[name]
     blueprint.check(target.info())
-    for items in _pages(shop, info.dim, None, on_progress):
+    for items in _pages(shop, form_of(info.dim, info.metric), None, on_progress):
         ids, vectors, metadata = zip(*((item.id, item.vector, item.metadata) for item in items), strict=True)
         count += target.upsert(ids, vectors, metadata, times=[(item.created, item.updated) for item in items]).count
     blueprint.fit(target)
     return count
 
 
-def _pages(shop: Collection, dim: int, where: Where, on_progress: Callable[[float], None]) -> Iterator[list[Item]]:
+def _pages(shop: Collection, form: Form, where: Where, on_progress: Callable[[float], None]) -> Iterator[list[Item]]:
     items, total, done = shop.scan(where), shop.count(where), 0
-    while page := list(itertools.islice(items, min(5000, PAGE_FLOATS // dim))):
+    while page := list(itertools.islice(items, min(5000, PAGE_FLOATS // form.width))):
         yield page
         on_progress((done := done + len(page)) / max(total, done))
-
-
-@contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
-    draft = path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex[:8]}")
-    try:
-        with draft.open("wb") as file:
-            yield file
-        draft.replace(path)
-    except OSError as error:
-        raise InvalidInput(error.strerror or str(error)) from None
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _json(record: Record) -> bytes:
     return to_json(record, fallback=lambda vector: vector.tolist())
 
 
-def _write_json_lines(path: Path, pages: Pages, dim: int) -> None:
-    with _replacing(path) as file:
+def _write_json_lines(path: Path, pages: Pages, form: Form) -> None:
+    with replacing(path) as file:
         file.writelines(_json(record) + b"\n" for page in pages for record in page)
 
 
-def _write_json(path: Path, pages: Pages, dim: int) -> None:
-    with _replacing(path) as file:
+def _write_json(path: Path, pages: Pages, form: Form) -> None:
+    with replacing(path) as file:
         file.write(b"[")
         file.writelines(
             b",\n"[not i :] + _json(record) for i, record in enumerate(itertools.chain.from_iterable(pages))
@@ -100,19 +87,16 @@ def _write_json(path: Path, pages: Pages, dim: int) -> None:
         file.write(b"\n]\n")
 
 
-def _write_table(separator: str, path: Path, pages: Pages, dim: int) -> None:
+def _write_table(separator: str, path: Path, pages: Pages, form: Form) -> None:
     """A column for each field. They are known only at the end, so the rows wait in a temporary file."""
     fields: dict[str, None] = {}
-    with _replacing(path) as file, tempfile.TemporaryFile(dir=path.parent) as waiting:
+    with replacing(path) as file, tempfile.TemporaryFile(dir=path.parent) as waiting:
         for record in itertools.chain.from_iterable(pages):
             fields |= dict.fromkeys(record["metadata"])
             own = {name: to_cell(value) for name, value in from_json(_json(record)).items() if name in EXPORTED}
             waiting.write(to_json([own, {name: to_cell(value) for name, value in record["metadata"].items()}]) + b"\n")
         waiting.seek(0)
-        with open(file.fileno(), "w", encoding="utf-8-sig", newline="", closefd=False) as text:  # Excel needs the mark
-            rows = csv.writer(
-                text, delimiter=separator, quoting=csv.QUOTE_ALL
-            )  # also read with another separator, no cell is a formula
+        with table_in(file, separator) as rows:
             rows.writerow(
                 [*EXPORTED, *(to_json(name).decode() if name in EXPORTED else to_cell(name) for name in fields)]
             )
@@ -120,25 +104,30 @@ def _write_table(separator: str, path: Path, pages: Pages, dim: int) -> None:
                 rows.writerow([*map(own.get, EXPORTED), *map(metadata.get, fields)])
 
 
-def _write_parquet(path: Path, pages: Pages, dim: int) -> None:
+def _write_parquet(path: Path, pages: Pages, form: Form) -> None:
     time, texts = pa.timestamp("us", "UTC"), ("metadata", SETTINGS)
-    kinds = {"id": pa.string(), "vector": pa.list_(pa.float32(), dim), CREATED: time, UPDATED: time}
+    vector = pa.list_(pa.float32(), form.dim) if form.is_dense else pa.list_(pa.int64())
+    kinds = {"id": pa.string(), "vector": vector, CREATED: time, UPDATED: time}
     schema = pa.schema(kinds | dict.fromkeys(texts, pa.string()))
-    with _replacing(path) as file, pq.ParquetWriter(file, schema, use_dictionary=False) as writer:
+    with replacing(path) as file, pq.ParquetWriter(file, schema, use_dictionary=False) as writer:
         for page in pages:
             columns: dict[str, Any] = {name: [record.get(name) for record in page] for name in schema.names}
-            columns["vector"] = pa.FixedSizeListArray.from_arrays(np.concatenate(columns["vector"]), dim)
+            if form.is_dense:
+                columns["vector"] = pa.FixedSizeListArray.from_arrays(np.concatenate(columns["vector"]), form.dim)
             columns |= {name: [to_json(value).decode() if value else None for value in columns[name]] for name in texts}
             writer.write_table(pa.table(columns, schema))
 
 
-def _write_npy(path: Path, pages: Pages, dim: int) -> None:
+def _write_npy(path: Path, pages: Pages, form: Form) -> None:
+    if not form.is_dense:
+        raise InvalidInput(f"the vectors of a {form.metric} collection differ in length: use another format than npy")
+
     def write_header(count: int) -> None:
         """numpy pads it, so that the count can grow in place."""
         file.seek(0)
-        np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (count, dim)})
+        np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (count, form.dim)})
 
-    with _replacing(path) as file, _replacing(items_beside(path)) as others:
+    with replacing(path) as file, replacing(items_beside(path)) as others:
         write_header(count := 0)
         for record in itertools.chain.from_iterable(pages):
             file.write(record.pop("vector").astype("<f4").tobytes())
@@ -147,7 +136,7 @@ def _write_npy(path: Path, pages: Pages, dim: int) -> None:
         write_header(count)
 
 
-WRITERS: dict[str, Callable[[Path, Pages, int], None]] = {
+WRITERS: dict[str, Callable[[Path, Pages, Form], None]] = {
     "csv": functools.partial(_write_table, ","),
     "tsv": functools.partial(_write_table, "\t"),
     "jsonl": _write_json_lines,

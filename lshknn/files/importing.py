@@ -12,14 +12,15 @@ from typing import Any
 import numpy as np
 from pydantic_core import from_json
 
-from lshknn import embedders, images
+from lshknn import embedders, images, limits
 from lshknn.collection import Collection
 from lshknn.database import Database
 from lshknn.errors import Conflict, InvalidInput, NotFound
 from lshknn.files import blueprint, formats
 from lshknn.files.source import CREATED, SETTINGS, UPDATED, Chunk, Reading, Record, Source
+from lshknn.forms import form_of
 from lshknn.names import as_id
-from lshknn.vectors import Floats, as_matrix, as_vector
+from lshknn.vectors import DENSE_METRICS, Numbers, Vectors, as_numbers, as_vectors
 
 THUMBNAIL = "_thumbnail"
 ROWS_AT_ONCE = {"vectors": 1 << 30, "texts": 2048, "images": 32}
@@ -85,6 +86,10 @@ class Import:
                 self._check_same_file(self.shop, chunk)
         elif self.column != "vectors":
             self.shop = self._blueprint.create(self.db, self.name, embedder=self.column.removesuffix("s"))
+        elif (metric := self._blueprint.settings.get("metric", "l2")) not in DENSE_METRICS:
+            if metric == "hamming" and "dim" not in self._blueprint.settings:
+                raise InvalidInput("under hamming, pass the number of bits as --dim")
+            self.shop = self._blueprint.create(self.db, self.name, dim=limits.SET_DIM)
         elif lengths := [len(row["vectors"][0]) for row in self._first_rows(chunk)]:
             self.shop = self._blueprint.create(self.db, self.name, dim=statistics.mode(lengths))
 
@@ -94,11 +99,12 @@ class Import:
                 yield self._columns(chunk, row, row + 1, with_pictures=False)
 
     def _check_same_file(self, shop: Collection, chunk: Chunk) -> None:
-        rows = {row["ids"][0]: row for row in self._first_rows(chunk)}
+        rows, info = {row["ids"][0]: row for row in self._first_rows(chunk)}, shop.info()
+        form = form_of(info.dim, info.metric)
         for item in shop.get(rows.keys()):
             row = rows[item.id]
             if not (
-                np.array_equal(item.vector, as_vector(row["vectors"][0]))
+                np.array_equal(form.read(item.vector), form.read(row["vectors"][0]))
                 if self.column == "vectors"
                 else all(item.metadata.get(name, value) == value for name, value in row["metadata"][0].items())
                 and item.metadata.keys() & row["metadata"][0].keys()
@@ -181,20 +187,20 @@ class Import:
         return len(self._unshown)
 
 
-def queries_in(path: Path, shop: Collection) -> Floats:
+def queries_in(path: Path, shop: Collection) -> Vectors:
     """Of a file of vectors or text, or a folder of images."""
     with formats.naming(path):
         source, parts = formats.read(path, None, Reading()), []
         roles = source.roles
         for records, _, _, vectors in source.chunks:
             if roles.vector:
-                parts.append(as_matrix([_vector(r, roles.vector) for r in records] if vectors is None else vectors))
+                parts.append(as_vectors([_vector(r, roles.vector) for r in records] if vectors is None else vectors))
             elif roles.text:
                 parts.append(shop.embed([_text(record, roles.text) for record in records]))
             else:
                 folder = path if path.is_dir() else path.parent
                 parts.append(shop.embed(images=[folder / str(_needed(record, str(roles.image))) for record in records]))
-        return as_matrix([row for part in parts for row in part])
+        return as_vectors([row for part in parts for row in part])
 
 
 def _needed(record: Record, column: str) -> Any:
@@ -229,21 +235,23 @@ def _text(record: Record, columns: list[str]) -> str:
     return text
 
 
-def _vector(record: Record, columns: list[str]) -> Floats:
+def _vector(record: Record, columns: list[str]) -> Numbers:
     value = [_needed(record, column) for column in columns]
     if len(value) > 1 or not isinstance(text := value[0], str):
-        return as_vector(value if len(value) > 1 else value[0])
+        return as_numbers(value if len(value) > 1 else value[0])
+    if text.isdecimal() and len(text) <= 10:  # a set of one
+        return as_numbers([int(text)])
     if len(text) > 8 and re.fullmatch(r"[A-Za-z0-9+/]+=*", text):
-        return as_vector(text)
+        return as_numbers(text)
     with contextlib.suppress(ValueError):
-        return as_vector(from_json(text))
+        return as_numbers(from_json(text))
     # As numpy prints one, or a database, or a person. Of commas and other separators both, the commas are decimal.
     inner = re.sub(r"np\.float\d+\((.*?)\)", r"\1", text).strip("[](){} ")
     separator = next(
         (mark for mark in (";", "|", ", ") if mark in inner), None if " " in inner or "\n" in inner else ","
     )
     try:
-        return as_vector(
+        return as_numbers(
             [float(part if separator == ", " else part.replace(",", ".")) for part in inner.split(separator)]
         )
     except ValueError:

@@ -1,18 +1,20 @@
 """What every hash family gives: index entries for vectors, and steps to ever greater search efforts."""
 
 import math
+import zlib
 from abc import abstractmethod
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, PlainSerializer
+from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, PlainSerializer, model_validator
 from pydantic_core import CoreSchema, core_schema
 
 from lshknn import limits
 from lshknn.errors import InvalidInput
+from lshknn.forms import Form, form_of
 from lshknn.hashing.sketch import Sketches
-from lshknn.vectors import Floats, Metric, as_vector, to_base64
+from lshknn.vectors import DENSE_METRICS, Floats, Metric, Vectors, as_vector, to_base64
 
 Indices = NDArray[np.intp]
 
@@ -97,10 +99,26 @@ class Hasher(Document):
     """Fitted hash functions. They hold the matrices themselves, so that every reader derives the same tokens."""
 
     takes: ClassVar[type[Parameters]]
+    metrics: ClassVar[tuple[Metric, ...]] = DENSE_METRICS
+    fewest_samples: ClassVar[int] = 2
 
     family: str
     metric: Metric
-    dim: int = Field(ge=1, le=limits.DIM)
+    dim: int = Field(ge=1, le=limits.SET_DIM)
+
+    @model_validator(mode="after")
+    def _suits_metric(self) -> Self:
+        if self.metric not in self.metrics:
+            raise InvalidInput(f"`{self.family}` is not for {self.metric}")
+        return self
+
+    @property
+    def form(self) -> Form:
+        return form_of(self.dim, self.metric)
+
+    @classmethod
+    def check(cls, form: Form, parameters: Any) -> None:
+        """Refuse parameters that no sample could make possible."""
 
     @classmethod
     @abstractmethod
@@ -109,19 +127,19 @@ class Hasher(Document):
 
     @classmethod
     @abstractmethod
-    def fit(cls, sample: Floats, metric: Metric, count: int, parameters: Any, prices: Prices) -> Self:
+    def fit(cls, sample: Vectors, form: Form, count: int, parameters: Any, prices: Prices) -> Self:
         """Fit for a collection of about `count` vectors like those in `sample`."""
 
     @property
-    @abstractmethod
     def centre(self) -> Floats:
-        """A point amid the items."""
+        """Under `dot`, a point amid the items."""
+        return np.zeros(self.dim, np.float32)
 
     @abstractmethod
-    def encode(self, vectors: Floats) -> Entries: ...
+    def encode(self, vectors: Vectors) -> Entries: ...
 
     @abstractmethod
-    def next_efforts(self, effort: Effort | None, recall: float, k: int, count: int) -> dict[str, Step]:
+    def next_efforts(self, effort: Effort | None, recall: float, k: int, count: int, prices: Prices) -> dict[str, Step]:
         """The ways, by name, to step up from an effort that gave `recall` among `count` items.
 
         There are none once exact search would be as cheap.
@@ -134,35 +152,33 @@ class Hasher(Document):
         """
         return None
 
+    def probing(self, nprobe: int) -> Effort:
+        """The effort of a search in just so many cells."""
+        raise InvalidInput(f"nprobe is for `ivf` and `ivfpq`, and this collection's family is `{self.family}`")
+
     @abstractmethod
     def describe(self) -> dict[str, int | float]:
         """The parameters in force, by the names that `fit` takes."""
 
 
-class TokenHasher(Hasher):
-    """A family without sketches. Its candidates are the items that share the most tokens with the query."""
-
-    @abstractmethod
-    def query_tokens(self, queries: Floats) -> NDArray[np.uint32]:
-        """A row of distinct tokens for each query."""
-
-
-def held_out(vectors: Floats) -> NDArray[np.bool_]:
+def held_out(vectors: Vectors) -> NDArray[np.bool_]:
     """Mark the quarter of all vectors that no fit learns from, and that calibration takes its queries from.
 
     A vector that shaped the hash functions finds its neighbours more easily than a new one, so it would flatter
     them. The choice goes by content, so it holds whether a vector comes in a sample, from the store, or both.
     """
+    if vectors.dtype == object:
+        return np.fromiter((zlib.crc32(row) >> 30 == 0 for row in vectors), np.bool_, len(vectors))
     weights = np.arange(1, 2 * vectors.shape[1], 2, dtype=np.uint32) * np.uint32(0x9E3779B1)
     words = np.ascontiguousarray(vectors).view(np.uint32)
     mixed = np.concatenate([(words[part] ^ words[part] >> 15) @ weights for part in chunks(*words.shape)])
     return np.asarray((mixed ^ mixed >> 16) * np.uint32(0x85EBCA6B) >> 30 == 0)
 
 
-def training_part(sample: Floats, most: int, rng: np.random.Generator) -> Floats:
+def training_part(sample: Vectors, most: int, rng: np.random.Generator, fewest: int = 0) -> Vectors:
     """Up to `most` vectors that are not held out, shuffled. A sample too small to share is used whole."""
     rows = np.flatnonzero(~held_out(sample))
-    return sample.take(rng.permutation(rows if len(rows) >= 64 else len(sample))[:most], axis=0)
+    return sample.take(rng.permutation(rows if len(rows) >= max(64, fewest) else len(sample))[:most], axis=0)
 
 
 def chunks(rows: int, width: int, elements: int = 1 << 20) -> list[slice]:

@@ -18,14 +18,15 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from lshknn.errors import InvalidInput
+from lshknn.forms import Form
 from lshknn.hashing import kmeans
 from lshknn.hashing.base import Array, Effort, Entries, Hasher, Parameters, Prices, Step, squares, training_part
+from lshknn.hashing.probing import MAX_CELLS
 from lshknn.hashing.sketch import Bits, sketch
 from lshknn.hashing.space import Space
 from lshknn.hashing.survey import MAX_WIDTH, Survey, principal_axes
-from lshknn.vectors import Floats, Metric
+from lshknn.vectors import Floats
 
-MAX_CELLS = 65_536
 POINTS_A_CELL = 48
 # A near-duplicate agrees with the query in what the projection dropped too, far better than neighbours do. So in the
 # nearest few cells, an item also counts as no farther than a multiple of its distance in what was kept.
@@ -85,10 +86,10 @@ class Cells(Hasher):
         return max(4096, parameters.cells_for(count, prices) * POINTS_A_CELL * 4 // 3)
 
     @classmethod
-    def fit(cls, sample: Floats, metric: Metric, count: int, parameters: CellsParameters, prices: Prices) -> Self:
+    def fit(cls, sample: Floats, form: Form, count: int, parameters: CellsParameters, prices: Prices) -> Self:
         if (parameters.cells or 1) > len(sample):
             raise InvalidInput(f"{parameters.cells} cells need at least as many sample vectors, not {len(sample)}")
-        rng = np.random.default_rng(0)
+        rng, metric = np.random.default_rng(0), form.metric
         sample = training_part(sample, cls.sample_size(count, parameters, prices), rng)
         space = Space.fit(sample, metric)
         points, queries = space.items(sample, metric), space.queries(sample[:512], metric)
@@ -129,7 +130,7 @@ class Cells(Hasher):
         sketches = sketch(projected[owners] - self.centroids[cells], tails[owners], self.bits)
         return Entries(owners, cells.astype(np.uint32), sketches)
 
-    def next_efforts(self, effort: Effort | None, recall: float, k: int, count: int) -> dict[str, Step]:
+    def next_efforts(self, effort: Effort | None, recall: float, k: int, count: int, prices: Prices) -> dict[str, Step]:
         if effort is None:
             return {"start": Step(Effort(0.14, 0.4))}
         reach, margin, _ = effort

@@ -1,32 +1,17 @@
-"""The `hyperplanes` family, classic LSH: a token for each table, made of the sides of its planes that a vector is on.
-
-Effort. `reach` × k items, those that share the most tokens with the query, are reranked. `margin` is unused.
-"""
+"""The `hyperplanes` family, classic LSH: a token for each table, which says on what side of each plane a vector is."""
 
 import math
 from typing import Literal, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from lshknn.errors import InvalidInput
-from lshknn.hashing.base import (
-    Array,
-    Effort,
-    Entries,
-    Parameters,
-    Prices,
-    Step,
-    TokenHasher,
-    chunks,
-    squares,
-    training_part,
-)
+from lshknn.forms import Form, Words
+from lshknn.hashing.base import Array, Parameters, Prices, chunks, squares, training_part
 from lshknn.hashing.space import Space
-from lshknn.vectors import Floats, Metric
-
-MAX_TABLES, MAX_BITS = 256, 24  # so that table and sides fit one 32-bit token
+from lshknn.hashing.tokens import MAX_BITS, MAX_TABLES, TokenHasher, tokens_of
+from lshknn.vectors import Floats
 
 
 class HyperplanesParameters(Parameters):
@@ -61,8 +46,8 @@ class Hyperplanes(TokenHasher):
         return 3 * parameters.tables * (parameters.bits or MAX_BITS)
 
     @classmethod
-    def fit(cls, sample: Floats, metric: Metric, count: int, parameters: HyperplanesParameters, prices: Prices) -> Self:
-        rng = np.random.default_rng(0)
+    def fit(cls, sample: Floats, form: Form, count: int, parameters: HyperplanesParameters, prices: Prices) -> Self:
+        rng, metric = np.random.default_rng(0), form.metric
         sample = training_part(sample, cls.sample_size(count, parameters, prices), rng)
         space = Space.fit(sample, metric)
         points = space.items(sample, metric)
@@ -76,28 +61,23 @@ class Hyperplanes(TokenHasher):
         offsets = (normals * (a + b) / 2).sum(axis=2)
         return cls(metric=metric, dim=sample.shape[1], space=space, normals=normals, offsets=offsets, radius=radius)
 
-    def encode(self, vectors: Floats) -> Entries:
-        tokens = self._tokens(_lift(self.space.items(vectors, self.metric), self.radius))
-        return Entries(np.repeat(np.arange(len(vectors)), tokens.shape[1]), tokens.ravel(), None)
+    def item_tokens(self, vectors: Floats) -> Words:
+        return self._tokens(_lift(self.space.items(vectors, self.metric), self.radius))
 
-    def query_tokens(self, queries: Floats) -> NDArray[np.uint32]:
+    def query_tokens(self, queries: Floats) -> Words:
         return self._tokens(_lift(self.space.queries(queries, self.metric), 0.0))
-
-    def next_efforts(self, effort: Effort | None, recall: float, k: int, count: int) -> dict[str, Step]:
-        reach = 2 * effort.reach if effort else 1.0
-        return {"reach": Step(Effort(reach, 0.0))} if reach * k <= count / 4 else {}
 
     def describe(self) -> dict[str, int | float]:
         return {"tables": self.offsets.shape[0], "bits": self.offsets.shape[1]}
 
-    def _tokens(self, points: Floats) -> NDArray[np.uint32]:
+    def _tokens(self, points: Floats) -> Words:
         tables, bits = self.offsets.shape
         planes, weights = self.normals.reshape(tables * bits, -1).T, np.float32(2) ** np.arange(bits, dtype=np.float32)
         codes = [
             ((points[part] @ planes).reshape(-1, tables, bits) > self.offsets).astype(np.float32) @ weights
             for part in chunks(len(points), tables * bits)
         ]
-        return (np.concatenate(codes).astype(np.int64) | np.arange(tables) << MAX_BITS).astype(np.uint32)
+        return tokens_of(np.concatenate(codes))
 
 
 def _lift(points: Floats, radius: float) -> Floats:

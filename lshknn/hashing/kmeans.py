@@ -55,7 +55,11 @@ def two_nearest(points: Floats, centroids: Floats) -> Homes:
 
 def means(points: Floats, cells: Indices) -> Floats:
     """The mean of each cell that has points, in cell order."""
-    ends = np.cumsum(np.unique(cells, return_counts=True)[1])
+    sizes = np.bincount(cells)
+    if points.shape[1] <= 32:  # few columns and many cells: go by column
+        sums = np.column_stack([np.bincount(cells, column) for column in points.T])
+        return (sums[sizes > 0] / sizes[sizes > 0, None]).astype(np.float32)
+    ends = np.cumsum(sizes[sizes > 0])
     return np.array([points[members].mean(axis=0) for members in np.split(np.argsort(cells), ends[:-1])])
 
 
@@ -76,3 +80,42 @@ def kmeans(points: Floats, count: int) -> Floats:
     parts = ((points[groups == group], quota) for group, quota in enumerate(quotas) if quota)
     centroids = np.concatenate([_refine(part, part[:quota], range(6)) for part, quota in parts])
     return _refine(points, centroids, reporting("learning", range(5)))
+
+
+def exactly(points: Floats, count: int, rounds: int = 6) -> Floats:
+    """Just `count` centroids, for at least as many shuffled points. An empty cell is moved to a point that fits ill."""
+    centroids = kmeans(points, count)
+    for _ in range(rounds):
+        cells = nearest(points, centroids)
+        errors, centroids = squares(points - centroids[cells]), means(points, cells)
+        worst = np.argsort(-errors[: 16 * count], kind="stable")[: count - len(centroids)]
+        centroids = np.vstack([centroids, points[worst]])
+    return centroids
+
+
+def converged(points: Floats, count: int) -> Floats:
+    """At most `count` centroids that people will look at: the best of a few starts, each refined until it settles."""
+    rng, best = np.random.default_rng(0), (math.inf, points[:1])
+    for _ in range(3 if count <= 64 else 1):
+        centroids, loss = _spread_out(points, count, rng) if count <= 256 else kmeans(points, count), math.inf
+        for _ in range(100):
+            cells = nearest(points, centroids)
+            centroids = means(points, cells)
+            # Σ|p − c|² but for Σ|p|², which is the same in every round.
+            before, loss = loss, -float(np.unique(cells, return_counts=True)[1] @ squares(centroids.astype(np.float64)))
+            if before - loss <= 1e-5 * abs(loss):
+                break
+        best = min(best, (loss, centroids), key=lambda start: start[0])
+    return best[1]
+
+
+def _spread_out(points: Floats, count: int, rng: np.random.Generator) -> Floats:
+    """Greedy k-means++ (Arthur and Vassilvitskii, 2007): of a few far points, each time the one that helps most."""
+    lengths, chosen = squares(points), [0]
+    errors = squares(points - points[0]).astype(np.float64)
+    while len(chosen) < count and errors.any():
+        rivals = rng.choice(len(points), 2 + int(math.log(count)), p=errors / errors.sum())
+        tried = np.clip(lengths[:, None] - 2 * (points @ points[rivals].T) + lengths[rivals], 0, errors[:, None])
+        winner = int(tried.sum(axis=0).argmin())
+        chosen, errors = [*chosen, rivals[winner]], tried[:, winner]
+    return points[chosen]

@@ -8,11 +8,19 @@ from pydantic import Field, field_validator
 
 from lshknn.errors import InvalidInput
 from lshknn.hashing.base import Document, Hasher
+from lshknn.hashing.bits import Bits
 from lshknn.hashing.calibration import Calibration
 from lshknn.hashing.cells import Cells
+from lshknn.hashing.flat import Flat
 from lshknn.hashing.hyperplanes import Hyperplanes
+from lshknn.hashing.ivf import Ivf, IvfPq
+from lshknn.hashing.minhash import MinHash
+from lshknn.vectors import Metric
 
-FAMILIES: dict[str, type[Hasher]] = {"cells": Cells, "hyperplanes": Hyperplanes}
+# The first that suits a metric is its default.
+FAMILIES: dict[str, type[Hasher]] = {
+    kind.model_fields["family"].default: kind for kind in (Cells, Hyperplanes, Ivf, IvfPq, MinHash, Bits, Flat)
+}
 
 if TYPE_CHECKING:
     Family = str
@@ -20,6 +28,10 @@ if TYPE_CHECKING:
 else:
     Family = Literal[tuple(FAMILIES)]
     AnyHasher = Annotated[functools.reduce(operator.or_, FAMILIES.values()), Field(discriminator="family")]
+
+
+def families_for(metric: Metric) -> list[str]:
+    return [name for name, kind in FAMILIES.items() if metric in kind.metrics]
 
 
 class Model(Document):

@@ -18,10 +18,17 @@ STEP = {2: 0.996, 4: 0.335}  # the uniform grids that best fit a standard normal
 
 
 class Sketches(NamedTuple):
+    """Those of ivf.py have other codes and scales, as it says."""
+
     codes: NDArray[np.uint32]  # (n, width × bits / 32), as `pack` lays them out
     scales: Floats
     norms: Floats  # |r|²
     tails: Floats  # the length of what the projection dropped
+
+
+def bfloat16(values: Floats) -> NDArray[np.uint32]:
+    """Round to the upper half of each float32."""
+    return (values.view(np.uint32) + 0x8000) & np.uint32(0xFFFF0000)
 
 
 def pack(levels: NDArray[np.uint8], bits: int) -> NDArray[np.uint32]:

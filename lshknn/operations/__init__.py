@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from lshknn.operations.analyses import Duplicates, FindClusters, Map, Neighbors, WriteClusters
 from lshknn.operations.base import Operation
 from lshknn.operations.batches import RangeSearch, SearchBatch
+from lshknn.operations.classifying import Classify, ClassifyBatch
 from lshknn.operations.collections import Create, Describe, Drop, ListAliases, ListCollections, RemoveAlias, SetAlias
 from lshknn.operations.media import Embed, ListEmbedders
 from lshknn.operations.models import Evaluate, Fit, GetModel, SetModel
@@ -18,5 +20,6 @@ OPERATIONS: tuple[type[Operation[Any]], ...] = (
     *(ListCollections, Create, Describe, Drop),
     *(ListAliases, SetAlias, RemoveAlias),
     *(Fit, GetModel, SetModel, Evaluate),
+    *(Classify, ClassifyBatch, FindClusters, WriteClusters, Duplicates, Neighbors, Map),
     *(Embed, ListEmbedders),
 )

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from pydantic import Field
 
-from lshknn import limits, vectors
+from lshknn import limits
 from lshknn.engines.protocol import Ask, Engine
 from lshknn.errors import InvalidInput
 from lshknn.filters.syntax import Where, condition_of
@@ -30,7 +30,7 @@ class SearchBatch(Nearest[Neighbors]):
         table, count, k = engine.open(name), len(self.vectors), self.k
         if count * k > limits.BATCH_HITS:
             raise InvalidInput(f"{count:,} queries × k = {k:,} is over {limits.BATCH_HITS:,} hits: split the batch")
-        queries = vectors.check(self.vectors, table.settings.dim, table.settings.metric, "vector {}".format)
+        queries = table.settings.form.check(self.vectors, "vector {}".format)
         ask = Ask(*self._effort(table.settings), threads=self.threads, where=condition_of(self.where))
         found = table.search(queries, ask)
         ids, distances = np.fromiter(found.ids, object, len(found.ids)).reshape(found.distances.shape), found.distances
@@ -53,6 +53,6 @@ class RangeSearch(Searching[Ranges]):
     def run(self, engine: Engine, name: str) -> Ranges:
         table = engine.open(name)
         check_radius(self.radius, table.settings)
-        queries = vectors.check(self.vectors, table.settings.dim, table.settings.metric, "vector {}".format)
-        ask = Ask(1, self._recall(table.settings), threads=self.threads, where=condition_of(self.where))
-        return in_range(table, queries, self.radius, ask)
+        queries = table.settings.form.check(self.vectors, "vector {}".format)
+        ask = Ask(1, self._recall(table.settings), None, self.nprobe, threads=self.threads)
+        return in_range(table, queries, self.radius, ask._replace(where=condition_of(self.where)))

@@ -77,7 +77,7 @@ class Create(Operation[Info], Settings):
 
     route = Route("PUT", "/collections/{name}", Info, writes=True)
 
-    dim: int | None = Field(None, ge=1, le=limits.DIM, description="By default, the embedder's.")  # type: ignore[assignment]
+    dim: int | None = Field(None, ge=1, le=limits.SET_DIM, description="By default, the embedder's.")  # type: ignore[assignment]
     load_embedder: bool = Field(True, description="If false, `dim` is needed, and is not checked against it.")
     exist_ok: bool = Field(False, description="Accept a collection or alias of this name, with the same settings.")
 

@@ -1,17 +1,19 @@
 """Operations on a collection's model: fitting, reading, installing and evaluating it."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, ValidationError
 
-from lshknn import limits, vectors
+from lshknn import limits
 from lshknn.engines.protocol import Ask, Engine, Table
 from lshknn.errors import InvalidInput, NotFound, explain
 from lshknn.filters.syntax import Where, condition_of
+from lshknn.forms import Form
+from lshknn.hashing.base import Hasher
 from lshknn.hashing.calibration import Recipe
-from lshknn.hashing.model import FAMILIES, Family, Model
+from lshknn.hashing.model import FAMILIES, Family, Model, families_for
 from lshknn.operations.base import Operation, Route
 from lshknn.operations.collections import describe
 from lshknn.tuning.calibrate import FEWEST_QUERIES, MOST_QUERIES
@@ -19,7 +21,7 @@ from lshknn.tuning.evaluate import evaluate
 from lshknn.tuning.fit import fit, install
 from lshknn.tuning.lease import Lease
 from lshknn.values import Evaluation, Info
-from lshknn.vectors import Floats, Matrix
+from lshknn.vectors import Matrix, Vectors
 
 QUERY_FLOATS = 1 << 22  # of the queries that are kept with a model
 
@@ -33,9 +35,8 @@ def _with_parameters(schema: dict[str, Any]) -> None:
             choices.append({**field, "description": f"For `{family}`. {field['description']}"})
 
 
-def _checked(matrix: Floats | None, table: Table, name: str) -> Floats | None:
-    dim, metric = table.settings.dim, table.settings.metric
-    return None if matrix is None else vectors.check(matrix, dim, metric, f"{name} {{}}".format)
+def _checked(matrix: Vectors | None, table: Table, name: str) -> Vectors | None:
+    return None if matrix is None else table.settings.form.check(matrix, f"{name} {{}}".format)
 
 
 def _under_lease(table: Table, work: Callable[[], None], wait: bool = True) -> Info:
@@ -53,29 +54,36 @@ class Fit(Operation[Info], extra="allow", json_schema_extra=_with_parameters):
     route = Route("POST", "/collections/{name}/fit", Info, writes=True, slow=True)
 
     sample: Matrix | None = Field(None, description="Vectors to learn from; by default, the stored ones.")
-    family: Family = "cells"
+    __pydantic_extra__: dict[str, int | float | None]
+
+    family: Family | None = Field(None, description="By default `cells`, or for sets `minhash` or `bits`.")
     queries: Matrix | None = Field(None, description="Real queries, for this and every later calibration.")
     wait: bool = Field(True, description="If false, answer at once. The collection's `job` then shows the progress.")
 
-    @model_validator(mode="after")
-    def _parameters_suit_family(self) -> Self:
-        kind = FAMILIES[self.family].takes
+    def _choices(self, form: Form) -> tuple[type[Hasher], dict[str, int | float]]:
+        suitable = families_for(form.metric)
+        if (name := self.family or suitable[0]) not in suitable:
+            raise InvalidInput(f"family: `{name}` is not for {form.metric}, which takes {', '.join(suitable)}")
+        kind = FAMILIES[name]
         try:
-            parameters = kind.model_validate(self.model_extra or {})
+            parameters = kind.takes.model_validate(self.model_extra or {})
         except ValidationError as error:
-            raise InvalidInput(f"{explain(error)} (`{self.family}` takes {', '.join(kind.model_fields)})") from None
-        self.__pydantic_extra__ = parameters.model_dump(exclude_unset=True, exclude_none=True)
-        return self
+            hint = "; nprobe is given to a search" * ("nprobe" in (self.model_extra or ()))
+            takes = ", ".join(kind.takes.model_fields) or "no parameters"
+            raise InvalidInput(f"{explain(error)} (`{name}` takes {takes}{hint})") from None
+        kind.check(form, parameters)
+        return kind, parameters.model_dump(exclude_unset=True, exclude_none=True)
 
     def run(self, engine: Engine, name: str) -> Info:
-        table, family, given = engine.open(name), FAMILIES[self.family], self.model_extra or {}
+        table = engine.open(name)
+        family, given = self._choices(table.settings.form)
         sample, queries = _checked(self.sample, table, "sample vector"), _checked(self.queries, table, "query")
         if queries is not None:
             if len(queries) < FEWEST_QUERIES:
                 raise InvalidInput(
                     f"queries: at least {FEWEST_QUERIES} are needed, not {len(queries)}; 1,000 are ample"
                 )
-            most = min(MOST_QUERIES, QUERY_FLOATS // table.settings.dim)
+            most = min(MOST_QUERIES, QUERY_FLOATS // table.settings.form.width)
             queries = queries[np.random.default_rng(0).permutation(len(queries))[:most]]
         if not self.wait:  # the caller may go on to change its array
             sample = None if sample is None else sample.copy()

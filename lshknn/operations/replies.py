@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 
 from lshknn.metadata import Metadata
 from lshknn.values import Explanation, Hits, Neighbors, Ranges
-from lshknn.vectors import Vector
+from lshknn.vectors import StoredVector
 
 _DETAILS = ("metadata", "vector", "score")
 
@@ -19,7 +19,7 @@ class SearchHit(TypedDict):
     id: str
     distance: float
     metadata: NotRequired[Metadata]
-    vector: NotRequired[Vector]
+    vector: NotRequired[StoredVector]
     score: NotRequired[float]
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field
 
-from lshknn import limits, vectors
+from lshknn import limits
 from lshknn import metadata as meta
 from lshknn.embedders import Embedders
 from lshknn.embedders.base import Medium
@@ -14,6 +14,7 @@ from lshknn.engines.protocol import Ask, Engine, Shortcut, Table, WouldBlock, no
 from lshknn.errors import Error, InvalidInput
 from lshknn.filters.conditions import EVERYTHING, Condition
 from lshknn.filters.syntax import FieldPath, Where, condition_of
+from lshknn.hashing.probing import MAX_CELLS
 from lshknn.images import Image
 from lshknn.names import Id
 from lshknn.operations.base import Operation, Reply, Route
@@ -23,7 +24,7 @@ from lshknn.ranking.shelf import Shape, shelf
 from lshknn.ranking.taste import Example, Examples, Taste, taste
 from lshknn.threads import in_parallel
 from lshknn.values import Explanation, Hits, Settings
-from lshknn.vectors import Floats, Vector
+from lshknn.vectors import Vector
 
 HURRIED_HITS, HURRIED_FLOATS = 200, 20_000  # past these, making the reply takes too long for an event loop
 
@@ -31,10 +32,11 @@ HURRIED_HITS, HURRIED_FLOATS = 200, 20_000  # past these, making the reply takes
 class Searching(Operation[Reply]):
     recall: float | None = Field(None, gt=0, le=1, description="The recall target; by default, the collection's.")
     exact: bool = Field(False, description="Find the true answer, by comparing with every item.")
+    nprobe: int | None = Field(None, ge=1, le=MAX_CELLS, description="For `ivf` and `ivfpq`: the cells to probe.")
 
     def _recall(self, settings: Settings, candidates: int | None = None) -> float:
-        if (self.recall is not None) + self.exact + (candidates is not None) > 1:
-            raise InvalidInput("give only one of recall, exact and candidates")
+        if (self.recall is not None) + self.exact + bool(candidates or self.nprobe) > 1:
+            raise InvalidInput(f"give only one of recall, exact and {'nprobe' if self.nprobe else 'candidates'}")
         return 1.0 if self.exact else self.recall or settings.recall
 
 
@@ -42,12 +44,12 @@ class Nearest(Searching[Reply]):
     k: int = Field(10, ge=1, le=limits.K, description="How many hits a query gets.")
     candidates: int | None = Field(None, ge=1, le=limits.K, description="Rerank exactly this many items.")
 
-    def _effort(self, settings: Settings) -> tuple[int, float, int | None]:
+    def _effort(self, settings: Settings) -> tuple[int, float, int | None, int | None]:
         """The first members of an Ask."""
         recall = self._recall(settings, self.candidates)
         if self.candidates and self.candidates < self.k:
             raise InvalidInput(f"candidates ({self.candidates}) must be at least k ({self.k})")
-        return self.k, recall, self.candidates
+        return self.k, recall, self.candidates, self.nprobe
 
 
 def check_radius(radius: float | None, settings: Settings) -> None:
@@ -106,7 +108,7 @@ class Search(Nearest[Hits], Shape):
         ask = self._ask(table.settings, hurried)
         repeat = table.shortcut(ask._replace(where=EVERYTHING if self.where else None))  # it gets a filter each time
 
-        def through_alias(vector: Floats, where: Condition | None) -> Hits | None:
+        def through_alias(vector: Any, where: Condition | None) -> Hits | None:
             try:
                 is_unmoved = engine.open(name, hurried) is table
             except (WouldBlock, Error):
@@ -125,11 +127,12 @@ class Search(Nearest[Hits], Shape):
         if not self._is_plain:
             return self._shelf(engine, name, table, ask)
         if hurried and (
-            (ask.candidates or ask.k) > HURRIED_HITS or ask.vectors * ask.k * settings.dim > HURRIED_FLOATS
+            (ask.candidates or ask.k) > HURRIED_HITS
+            or ask.vectors * ask.k * min(settings.dim, limits.DIM) > HURRIED_FLOATS
         ):
             raise WouldBlock
         if self.vector is not None:
-            found = table.search(vectors.check_one(self.vector, settings.dim, settings.metric)[None], ask)
+            found = table.search(settings.form.check(self.vector[None], lambda _: "the vector"), ask)
         elif not (found := table.search_near(str(self.id), ask)):  # type: ignore[assignment]
             raise no_item(self.id, name)
         return Hits(found.ids, found.distances, found.metadata, found.vectors)
@@ -171,9 +174,9 @@ class Search(Nearest[Hits], Shape):
         if self.id is not None and not (items := table.get([self.id])):
             raise no_item(self.id, name)
         if (vector := items[0].vector if items else self.vector) is not None:
-            vector = vectors.check_one(vector, settings.dim, settings.metric)
+            row = settings.form.check_one(vector)
             if not (like or self.unlike):
-                return Taste(vector, items, [])
+                return Taste(row, items, [])
             like = [*like, Example(vector=vector)]
         query, own_items, missing = taste(engine, table, like, self.unlike or [])
         return Taste(query, items + own_items, missing)
@@ -213,5 +216,5 @@ class EsQuery(Nearest[dict[str, Any]]):
 
     def run(self, engine: Engine, name: str) -> dict[str, Any]:
         table = engine.open(name)
-        query = vectors.check_one(self.vector, table.settings.dim, table.settings.metric)
+        query = table.settings.form.check_one(self.vector)
         return table.request(query, Ask(*self._effort(table.settings)))

@@ -1,7 +1,7 @@
 """Operations that change items. Each is checked whole before anything is written."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from datetime import datetime
 from numbers import Number
 from typing import Annotated, Any, ClassVar, Self
@@ -24,7 +24,7 @@ from lshknn.names import ID_SCHEMA, Ids, as_id, is_bare
 from lshknn.operations.base import Operation, Route
 from lshknn.operations.media import Images, Texts, vectors_of
 from lshknn.values import Settings, Written
-from lshknn.vectors import MATRIX_JSON, VECTOR_SCHEMA, Floats
+from lshknn.vectors import MATRIX_JSON, VECTOR_SCHEMA, Vectors
 
 _OBJECT = {"type": "object"}
 
@@ -41,9 +41,9 @@ def _one_each(count: int, ids: list[str]) -> None:
         raise InvalidInput(f"expected {len(ids)}, one for each id, not {count}")
 
 
-def _vector_column(value: Any, info: ValidationInfo) -> Floats:
+def _vector_column(value: Any, info: ValidationInfo) -> Vectors:
     ids = _ids(info)
-    matrix = vectors.as_matrix(value, lambda i: f"the vector of item {ids[i]!r}" if i < len(ids) else f"vector {i}")
+    matrix = vectors.as_vectors(value, lambda i: f"the vector of item {ids[i]!r}" if i < len(ids) else f"vector {i}")
     _one_each(len(matrix), ids)
     return matrix
 
@@ -130,8 +130,8 @@ class ColumnWrite(Write, json_schema_extra=_or_item_by_item):
 def _is_one_value(value: Any) -> bool:
     """An object, a vector, a text or an image, as against a list of them."""
     if isinstance(value, list | tuple):
-        return bool(value) and isinstance(value[0], Number | np.bool_)
-    return isinstance(value, str | bytes | os.PathLike | Mapping) or getattr(value, "ndim", None) == 1
+        return not value or isinstance(value[0], Number | np.bool_)
+    return isinstance(value, str | bytes | os.PathLike | Mapping | Set) or getattr(value, "ndim", None) == 1
 
 
 def _check_mapped(settings: Settings, ids: list[str], objects: list[Metadata] | None) -> None:
@@ -153,7 +153,7 @@ class Upsert(ColumnWrite):
         "times": ("times", {"type": "array", "items": {"type": "string", "format": "date-time"}}),
     }
 
-    vectors: Annotated[Floats, PlainValidator(_vector_column), *MATRIX_JSON] | None = None
+    vectors: Annotated[Vectors, PlainValidator(_vector_column), *MATRIX_JSON] | None = None
     texts: Texts | None = None
     images: Images | None = None
     metadata: Objects | None = None
@@ -188,7 +188,7 @@ class Upsert(ColumnWrite):
         table, ids, metadata = engine.open(name), self.ids, self.metadata
         settings = table.settings
         times = [(microseconds(created), microseconds(updated)) for created, updated in self.times or ()]
-        matrix = vectors.check(self.vectors, settings.dim, settings.metric, lambda i: f"the vector of item {ids[i]!r}")
+        matrix = settings.form.check(self.vectors, lambda i: f"the vector of item {ids[i]!r}")
         _check_mapped(settings, ids, metadata)
         if self.merge and ids:
             table.merge(ids, matrix, metadata or [{}] * len(ids), self.wait)

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from lshknn.hashing.base import squares
-from lshknn.hashing.space import directions
-from lshknn.ranking.scores import Doubles, relevance
+from lshknn.ranking.measures import distances_among
+from lshknn.ranking.scores import relevance
 from lshknn.values import Hit
 from lshknn.vectors import Metric
 
@@ -13,18 +12,10 @@ def diversified(hits: list[Hit], count: int, diversity: float, metric: Metric) -
     """The best hit, then each time the one with the greatest
     diversity × its distance from the nearest one picked − (1 − diversity) × its distance from the query.
     """
-    matrix = np.array([hit.vector for hit in hits])
-    points = directions(matrix) if metric == "cosine" else matrix.astype(np.float64)
-    if metric == "l2":
-        points -= points[0].copy()  # so that no offset cancels in the products
-    lengths, distances = squares(points), np.array([hit.distance for hit in hits])
-
-    def distances_from(i: int) -> Doubles:
-        products = points @ points[i]
-        if metric == "l2":
-            return np.asarray(np.sqrt(np.maximum(lengths - 2 * products + lengths[i], 0)))
-        return np.asarray((metric == "cosine") - products)
-
+    distances, distances_from = (
+        np.array([hit.distance for hit in hits]),
+        distances_among([h.vector for h in hits], metric),
+    )
     # Hits that have a score count as the nearer the higher it is, within the range of the real distances.
     merits = (1 - diversity) * (relevance(hits) * np.ptp(distances) - distances.max())
     picked, best = [], 0

@@ -7,19 +7,17 @@ from datetime import timedelta
 from typing import Annotated, Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from lshknn.engines.protocol import Table
 from lshknn.errors import InvalidInput
 from lshknn.filters.pairs import TIMES, instant, key, microseconds, scalars
 from lshknn.filters.syntax import SECONDS, SPAN, FieldPath
+from lshknn.ranking.measures import Doubles
 from lshknn.values import Hit, now
 
 RANK_OFFSET = 60  # the usual constant of reciprocal rank fusion (Cormack et al., 2009)
 TICKS = 16  # a half-life; ages are counted from the next tick, so that pages asked for one after another agree
-
-Doubles = NDArray[np.float64]
 
 
 def _seconds(value: Any) -> Any:

@@ -17,7 +17,7 @@ from lshknn.ranking.diversity import diversified
 from lshknn.ranking.groups import groups_of, leaders
 from lshknn.ranking.scores import Boost, boosted, fused
 from lshknn.values import Hit, Hits, Item
-from lshknn.vectors import Floats
+from lshknn.vectors import Numbers
 
 DEPTH = 200
 HITS_A_GROUP = 4  # a first guess
@@ -72,7 +72,7 @@ class Shape(BaseModel):
             raise InvalidInput(f"group_by takes a field of the metadata, not {self.group_by}")
 
 
-def shelf(table: Table, query: Floats, ask: Ask, shape: Shape, left_out: list[Item]) -> list[Hit]:
+def shelf(table: Table, query: Numbers, ask: Ask, shape: Shape, left_out: list[Item]) -> list[Hit]:
     """The hits may carry more than was asked for."""
     k, path, size = ask.k, shape.group_by, shape.pool_size(ask.k)
     ids, radius = {item.id for item in left_out}, math.inf if shape.radius is None else shape.radius
@@ -89,7 +89,7 @@ def shelf(table: Table, query: Floats, ask: Ask, shape: Shape, left_out: list[It
         return [hit for hit in hits if hit.id not in ids and hit.distance <= radius][:count]
 
     def nearest(count: int, where: Condition | None) -> list[Hit]:
-        return fetch(count, where, lambda ask: table.search(query[None], ask))
+        return fetch(count, where, lambda ask: table.search(table.settings.form.stack([query]), ask))
 
     if path is None:
         hits, closed = nearest(size, ask.where), set[Key]()

@@ -7,13 +7,14 @@ from typing import Annotated, Any, NamedTuple, Self
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WrapValidator, model_validator
 
-from lshknn import limits, vectors
+from lshknn import limits
 from lshknn.engines.protocol import Engine, Table
 from lshknn.errors import InvalidInput, NotFound
+from lshknn.forms import Form
 from lshknn.hashing.space import directions
 from lshknn.names import Id, Name, is_bare
 from lshknn.values import Item
-from lshknn.vectors import Floats, Vector
+from lshknn.vectors import Numbers, Vector, Vectors
 
 
 class Example(BaseModel):
@@ -49,14 +50,14 @@ Examples = Annotated[
 
 
 class Taste(NamedTuple):
-    query: Floats
+    query: Numbers
     own_items: list[Item]  # the examples that are in the collection searched
     missing: list[str]  # the ids that were not found
 
 
 def taste(engine: Engine, table: Table, like: Sequence[Example], unlike: Sequence[Example]) -> Taste:
     """The weighted mean of what is liked, moved on by the mean of the weighted steps from what is not to there."""
-    name, settings, stored, missing = table.name, table.settings, dict[tuple[str, str], Item](), list[str]()
+    name, form, stored, missing = table.name, table.settings.form, dict[tuple[str, str], Item](), list[str]()
     wanted = dict.fromkeys((entry.collection or name, entry.id) for entry in (*like, *unlike) if entry.id is not None)
     own_names = set[str]()
     for collection in dict.fromkeys(collection for collection, _ in wanted):
@@ -67,25 +68,35 @@ def taste(engine: Engine, table: Table, like: Sequence[Example], unlike: Sequenc
         items = source.get([id for holder, id in wanted if holder == collection])
         stored |= {(collection, item.id): item for item in items}
 
-    def gather(label: str, examples: Sequence[Example]) -> tuple[np.ndarray, np.ndarray]:
-        rows, weights = [np.empty((0, settings.dim), np.float32)], []
+    def gather(label: str, examples: Sequence[Example]) -> tuple[list[Numbers], list[float]]:
+        rows, weights = [], []
         for i, entry in enumerate(examples):
             item = stored.get((entry.collection or name, entry.id or ""))
             if (vector := item.vector if item else entry.vector) is None:
                 missing.append(str(entry.id))
                 continue
             called = f"{label}[{i}]" if entry.id is None else f"item {entry.id!r} of {entry.collection or name!r}"
-            rows.append(vectors.check_one(vector, settings.dim, settings.metric, called))
+            rows.append(form.check_one(vector, called))
             weights.append(entry.weight)
-        matrix = np.vstack(rows)
-        return directions(matrix) if settings.metric == "cosine" else matrix.astype(np.float64), np.array(weights)
+        return rows, weights
 
     (liked, weights), (unliked, pushes) = gather("like", like), gather("unlike", unlike)
-    if not len(liked):
+    if not liked:
         raise NotFound(f"none of the items in `like` exists: {', '.join(map(repr, missing)):.200}")
-    query = weights @ liked / weights.sum()
-    if len(unliked):
-        query += pushes @ (query - unliked) / len(unliked)
-    checked = vectors.check_one(vectors.as_vector(query), settings.dim, settings.metric, "the blend of the examples")
+    shares, steps = np.divide(weights, sum(weights)), np.divide(pushes, len(pushes) or 1)
+    blend = _blend(form, form.stack(liked + unliked), np.r_[shares * (1 + steps.sum()), -steps], shares)
+    checked = form.check_one(blend, "the blend of the examples")
     own_items = [item for (holder, _), item in stored.items() if holder in own_names]
     return Taste(checked, own_items, [*dict.fromkeys(missing)])
+
+
+def _blend(form: Form, rows: Vectors, weights: Numbers, shares: Numbers) -> Numbers:
+    """The weighted sum. Of sets, the heaviest positions: as many as the liked ones have on average, and any ties."""
+    if form.is_dense:
+        return np.asarray(weights @ (directions(rows) if form.metric == "cosine" else rows.astype(np.float64)))
+    sets = form.shown(rows)
+    sizes = list(map(len, sets))
+    positions, which = np.unique(np.concatenate(sets), return_inverse=True)
+    totals = np.bincount(which, np.repeat(weights, sizes), len(positions)).round(9)
+    least = np.sort(totals)[::-1][: round(float(shares @ sizes[: len(shares)]))].min(initial=np.inf)
+    return np.asarray(positions[(totals >= least) & (totals > 0)])

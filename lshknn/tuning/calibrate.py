@@ -47,7 +47,7 @@ def calibrate(view: View, recipe: Recipe) -> Calibration:
 
     for k in sorted(QUERIES, reverse=True):  # deepest first, as each exact answer serves every smaller k too
         # A k with no ladder gets exact search, which is as fast where k is much of the collection.
-        if 8 * k < count and len(kinds[0].vectors) >= FEWEST_QUERIES:
+        if 8 * k < count and len(kinds[0].vectors) >= FEWEST_QUERIES and view.next_efforts(None, 0, k):
             exams = [exam.deepened(view, k, pause) for exam in exams]
             ladders.insert(0, _climb(view, exams, k, pause))
     fitness = drift.fitness(hasher, sample.vectors)

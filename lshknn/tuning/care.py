@@ -6,7 +6,8 @@ from lshknn.engines.protocol import Sample, Status, Table, View
 from lshknn.errors import InvalidInput
 from lshknn.hashing.base import Effort, held_out
 from lshknn.hashing.calibration import Calibration, Mark
-from lshknn.hashing.cells import Cells
+from lshknn.hashing.flat import Flat
+from lshknn.hashing.model import FAMILIES, families_for
 from lshknn.progress import report
 from lshknn.tuning import drift
 from lshknn.tuning.calibrate import calibrate, recalls
@@ -23,11 +24,13 @@ SOUND_SPREAD = 0.1  # about the most that recall varies between queries while al
 
 def changes_until_due(status: Status) -> int:
     """How many more items must be written or deleted before `tend` has work. It may be 0."""
-    count, written, _, calibration, has_giants = status
+    count, written, hasher, calibration, has_giants = status
     if not calibration:
         return max(0, FEWEST_TO_FIT - count)
     if not count:
         return 1
+    if isinstance(hasher, Flat):  # it has nothing to keep up with
+        return count
     if has_giants or _is_outgrown(status):  # it can be outgrown at once, if the load went on during its fit
         return 0
     return max(0, max(16, int(CHECK_EVERY * calibration.count)) - calibration.unchecked(count, written))
@@ -41,7 +44,7 @@ def tend(table: Table) -> None:
         return
     count, written, hasher, calibration, has_giants = view.status
     if not (hasher and calibration):
-        fit(table, view, Cells, {}, automatic=True)
+        fit(table, view, FAMILIES[families_for(table.settings.metric)[0]], {}, automatic=True)
         return
     report("checking")
     recipe, fitness = calibration.recipe, drift.fitness(hasher, view.sample(drift.SAMPLE).vectors)

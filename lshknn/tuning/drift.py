@@ -6,12 +6,12 @@ import numpy as np
 
 from lshknn.hashing.base import Hasher, held_out
 from lshknn.hashing.calibration import Fitness
-from lshknn.vectors import Floats
+from lshknn.vectors import Vectors
 
 SAMPLE, FEWEST = 8192, 200  # a quarter of the sample is held out, and only that counts
 
 
-def fitness(hasher: Hasher, sample: Floats) -> Fitness | None:
+def fitness(hasher: Hasher, sample: Vectors) -> Fitness | None:
     """None if the sample is too small to tell."""
     if len(sample) < FEWEST or len(unseen := sample[:SAMPLE][held_out(sample[:SAMPLE])]) < FEWEST:
         return None

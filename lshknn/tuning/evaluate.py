@@ -11,14 +11,14 @@ from lshknn.engines.protocol import Ask, Found, Table
 from lshknn.errors import InvalidInput
 from lshknn.hashing.base import held_out
 from lshknn.values import Evaluation, Hits, Measurement
-from lshknn.vectors import Floats
+from lshknn.vectors import Vectors, as_vectors
 
 TARGETS = (0.8, 0.9, 0.95, 0.98)
 EXACT_TIMINGS = 10
 Z = 1.96
 
 
-def evaluate(table: Table, queries: Floats | None, ask: Ask, most: int) -> Evaluation:
+def evaluate(table: Table, queries: Vectors | None, ask: Ask, most: int) -> Evaluation:
     ids: list[str] = []
     if queries is None:
         ids, queries = _stored_queries(table, most)
@@ -32,7 +32,7 @@ def evaluate(table: Table, queries: Floats | None, ask: Ask, most: int) -> Evalu
     if not farthest or not all(farthest):
         raise InvalidInput("there is nothing to measure: it takes a query, and an item that the query could find")
 
-    shortcut = functools.cache(table.shortcut)
+    shortcut, as_given = functools.cache(table.shortcut), table.settings.form.shown(queries)
 
     def search(i: int, target: float) -> tuple[float, float]:
         """The recall, in which distance decides so that ties are no misses, and the milliseconds."""
@@ -42,7 +42,7 @@ def evaluate(table: Table, queries: Floats | None, ask: Ask, most: int) -> Evalu
         if ids:
             found = table.search_near(ids[i], one)
         else:
-            found = repeat(queries[i], ask.where) or table.search(queries[i : i + 1], one)
+            found = repeat(as_given[i], ask.where) or table.search(queries[i : i + 1], one)
         took, kth = 1000 * (time.perf_counter() - start), farthest[i][-1]
         hits = int((np.ravel(found.distances) <= kth + 1e-9 * abs(kth)).sum()) if found else 0
         return min(1.0, hits / len(farthest[i])), took
@@ -60,10 +60,10 @@ def evaluate(table: Table, queries: Floats | None, ask: Ask, most: int) -> Evalu
     )
 
 
-def _stored_queries(table: Table, most: int) -> tuple[list[str], Floats]:
+def _stored_queries(table: Table, most: int) -> tuple[list[str], Vectors]:
     """Items that no fit has learnt from, as those that one has would flatter it. Of a tiny collection, any."""
     items = table.get(table.some_ids(4 * most))
-    vectors = np.array([item.vector for item in items], np.float32).reshape(-1, table.settings.dim)
+    vectors = table.settings.form.check(as_vectors([item.vector for item in items]), str)
     unseen = np.flatnonzero(held_out(vectors))
     rows = (unseen if len(unseen) >= min(most, 25) else np.arange(len(items)))[:most]
     return [items[row].id for row in rows], vectors[rows]

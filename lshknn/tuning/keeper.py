@@ -78,7 +78,7 @@ class Keeper:
                 ward.changed, ward.last_change = ward.changed + changed, time.monotonic()
             self._wake()
             is_time = ward.changed >= ward.next_look and ward.due_since is None
-            if is_time and self._look(table, ward) and ward.size and ward.size[0] * table.settings.dim <= SMALL:
+            if is_time and self._look(table, ward) and ward.size and ward.size[0] * table.settings.form.width <= SMALL:
                 self._tend(table, ward)
 
     def end(self, pay_debts: bool = True) -> None:

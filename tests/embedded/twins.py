@@ -8,13 +8,13 @@ from lshknn.engines.embedded.indexes import PRICES, index_for
 from lshknn.engines.embedded.kernels import dots, simd
 from lshknn.engines.embedded.kernels.compiler import Kernel
 from lshknn.engines.embedded.kernels.scan import TWIN_CELLS
-from lshknn.engines.embedded.ledger import State
-from lshknn.engines.embedded.rows import Rows
 from lshknn.engines.embedded.snapshot import Snapshot
 from lshknn.engines.protocol import Ask
+from lshknn.forms import form_of
 from lshknn.hashing.base import Effort
 from lshknn.hashing.cells import Cells, CellsParameters
 from lshknn.hashing.hyperplanes import Hyperplanes, HyperplanesParameters
+from lshknn.hashing.ivf import IvfPq, IvfPqParameters
 from lshknn.hashing.sketch import NOISE, pack
 from tests.support import METRICS, brute_force, clustered
 
@@ -74,10 +74,20 @@ def cells_twin(hasher, vectors, query, k, reach, margin):
     return owners[probed & (bounds <= limit)]
 
 
+def ivfpq_twin(hasher, vectors, query, probes):
+    """The members of the nearest cells, in the order of their decoded sketches."""
+    _, cells, (codes, *_) = hasher.encode(vectors)
+    parts = len(hasher.codebooks)
+    decoded = hasher.codebooks[np.arange(parts), codes.view(np.uint8)[:, :parts]].reshape(vectors.shape)
+    point, metric = hasher.space.queries(query[None], hasher.metric)[0], "dot" if hasher.metric == "dot" else "l2"
+    members = np.flatnonzero(np.isin(cells, brute_force(hasher.centroids, point, metric).argsort()[:probes]))
+    return members[brute_force((hasher.centroids[cells] + decoded)[members], point, metric).argsort()]
+
+
 def check_searches(metric):
     vectors, queries, k = clustered(2000, dim=75), clustered(150, dim=75, seed=1), 10
-    rows = Rows.empty().extended(np.arange(2000), [b"%04d" % i for i in range(2000)])
-    snapshot = Snapshot(State(0, 2000, 2000, 0, 0, 0), metric, vectors, rows, 0)
+    form = form_of(75, metric)
+    snapshot = Snapshot.of(form.flat(vectors), form)
     truth = np.array([brute_force(vectors, query, metric) for query in queries])
 
     for count in (1, 150):
@@ -86,7 +96,7 @@ def check_searches(metric):
         np.testing.assert_allclose(distances, np.sort(truth[:count])[:, :k], rtol=1e-12)
 
     for width, bits, margin in ((32, 4, 0.3), (80, 2, 0.0), (48, 2, 0.5)):
-        hasher = Cells.fit(vectors, metric, 2000, CellsParameters(width=width, bits=bits, spill=0, cells=37), PRICES)
+        hasher = Cells.fit(vectors, form, 2000, CellsParameters(width=width, bits=bits, spill=0, cells=37), PRICES)
         found, same, recall = (
             snapshot.rehashed(index_for(hasher)).nearest(queries, Ask(k), Effort(0.2, margin))[1],
             [],
@@ -99,10 +109,17 @@ def check_searches(metric):
         # The kernel rounds, so near calls may differ. The effort is low, so the twin must miss what the kernel does.
         assert 1 - np.mean(same) < min(0.02, (1 - np.mean(recall)) / 3), (metric, width, np.mean(same), np.mean(recall))
 
-    hasher = Hyperplanes.fit(vectors, metric, 2000, HyperplanesParameters(tables=40, bits=3), PRICES)
+    hasher = Hyperplanes.fit(vectors, form, 2000, HyperplanesParameters(tables=40, bits=3), PRICES)
     found = snapshot.rehashed(index_for(hasher)).nearest(queries, Ask(k), Effort(1, 0))[1]
     votes = (hasher.encode(vectors).tokens.reshape(2000, 40) == hasher.query_tokens(queries)[:, None]).sum(axis=2)
     assert np.sort(np.take_along_axis(votes, found, 1)).tolist() == np.sort(votes)[:, -k:].tolist()
+
+    hasher = IvfPq.fit(vectors, form, 2000, IvfPqParameters(nlist=37, m=15, bits=6), PRICES)
+    found = snapshot.rehashed(index_for(hasher)).nearest(queries, Ask(k), Effort(4, 1))[1]
+    assert (
+        np.mean([np.isin(rows, ivfpq_twin(hasher, vectors, q, 4)[:k]) for q, rows in zip(queries, found, strict=True)])
+        > 0.998
+    )
 
 
 def print_assembly():

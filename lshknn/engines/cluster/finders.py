@@ -1,4 +1,4 @@
-"""The two ways to find candidates: by the sketches in the nearest cells, or by counting shared tokens.
+"""The ways to find candidates: by the sketches in the nearest cells, or by counting shared tokens.
 
 A finder lays a hasher's entries out for a document, and writes the query that scores the candidates.
 """
@@ -13,13 +13,16 @@ import numpy as np
 
 from lshknn.engines.cluster import scripts
 from lshknn.engines.cluster.client import Json
-from lshknn.hashing.base import Effort, Entries, Hasher, Prices, Step, TokenHasher, squares
+from lshknn.hashing import probing
+from lshknn.hashing.base import Effort, Entries, Hasher, Indices, Prices, Step, squares
 from lshknn.hashing.cells import Cells
+from lshknn.hashing.ivf import Ivf, IvfPq
+from lshknn.hashing.probing import MAX_PROBES
 from lshknn.hashing.sketch import NOISE
-from lshknn.vectors import Floats
+from lshknn.hashing.tokens import TokenHasher
+from lshknn.vectors import Floats, Numbers, Vectors, bytes_to_base64
 
 MAX_WINDOW = 10_000  # a stock cluster rescores no more
-MAX_PROBES = 8192  # well within the terms that a query may have, and the ranks that a character can hold
 # An estimate errs in proportion to the distance from the centroid. So among items whose squared distance from the
 # query is less than this share of the centroid's, such as many near-duplicates, no fixed window is safe.
 CLUMP = 1 / 16
@@ -34,6 +37,7 @@ PRICES = Prices(
     rerank_dimension=3.0,
     cells_a_root=6.0,
 )
+TABLE_PEAK = 2000  # the levels of an `ivfpq` table, which then take two bytes each in UTF-8
 _ZERO, _RANKS = scripts.FIRST_CHARACTER + scripts.PEAK, np.arange(1, MAX_PROBES + 1) + scripts.FIRST_CHARACTER
 
 
@@ -50,16 +54,15 @@ class Probe(NamedTuple):
 
 
 class Finder(ABC):
-    hasher: Hasher
-
-    def __init__(self, generation: int) -> None:
+    def __init__(self, hasher: Hasher, generation: int) -> None:
+        self.hasher = hasher
         self.generation, self.slot, self._mark = generation, generation % 2, f"{generation:x}:"
 
     def terms(self, tokens: list[int]) -> list[str]:
         mark = self._mark
         return [mark + str(token) for token in tokens]
 
-    def lay_out(self, vectors: Floats) -> Iterator[tuple[list[int], bytes]]:
+    def lay_out(self, vectors: Vectors) -> Iterator[tuple[list[int], bytes]]:
         """The tokens and the sketches of each vector."""
         entries = self.hasher.encode(vectors)
         order = np.argsort(entries.owners, kind="stable")
@@ -77,34 +80,42 @@ class Finder(ABC):
         """How many candidates are reranked."""
 
     @abstractmethod
-    def candidates(self, query: Floats, effort: Effort) -> Candidates: ...
+    def candidates(self, query: Numbers, effort: Effort) -> Candidates: ...
+
+    def probes(self, effort: Effort) -> int:
+        """How many cells are searched."""
+        return 0
+
+    def exact_score(self, query: Numbers, **more: object) -> Json:
+        """The script that scores by exact distance."""
+        parameters = {"query": bytes_to_base64(query), "shift": 0.0, "unit": 1.0, **more}
+        if self.hasher.metric == "dot":
+            wide = query.astype(np.float64)
+            parameters |= {"shift": float(wide @ self.hasher.centre), "unit": 1 / (float(np.linalg.norm(wide)) or 1)}
+        return {"source": scripts.rerank(self.hasher.metric), "params": parameters}
 
     def next_efforts(self, effort: Effort | None, recall: float, k: int, count: int) -> dict[str, Step]:
         steps = self._steps(effort, recall, k, count)
         return {way: step for way, step in steps.items() if self.window(step.effort, k) <= MAX_WINDOW}
 
     def _steps(self, effort: Effort | None, recall: float, k: int, count: int) -> dict[str, Step]:
-        return self.hasher.next_efforts(effort, recall, k, count)
+        return self.hasher.next_efforts(effort, recall, k, count, PRICES)
 
 
 def finder_for(hasher: Hasher, generation: int) -> Finder:
-    if isinstance(hasher, TokenHasher):
-        return TokenFinder(hasher, generation)
-    assert isinstance(hasher, Cells)
-    return SketchFinder(hasher, generation)
+    if isinstance(hasher, Cells):
+        return SketchFinder(hasher, generation)
+    if isinstance(hasher, IvfPq):
+        return IvfPqFinder(hasher, generation)
+    return IvfFinder(hasher, generation) if isinstance(hasher, Ivf) else TokenFinder(hasher, generation)
 
 
 class TokenFinder(Finder):
-    hasher: TokenHasher
-
-    def __init__(self, hasher: TokenHasher, generation: int) -> None:
-        super().__init__(generation)
-        self.hasher = hasher
-
     def window(self, effort: Effort, k: int) -> int:
         return math.ceil(effort.reach * k)
 
-    def candidates(self, query: Floats, effort: Effort) -> Candidates:
+    def candidates(self, query: Numbers, effort: Effort) -> Candidates:
+        assert isinstance(self.hasher, TokenHasher)
         terms = self.terms(self.hasher.query_tokens(query[None])[0].tolist())
         votes = [{"constant_score": {"filter": {"term": {"tokens": term}}}} for term in terms]
         return Candidates(
@@ -112,22 +123,69 @@ class TokenFinder(Finder):
         )
 
 
+class IvfFinder(Finder):
+    """It scores every member exactly. The window only mends the order of those that a score cannot tell apart."""
+
+    hasher: Ivf
+
+    def __init__(self, hasher: Ivf, generation: int) -> None:
+        super().__init__(hasher, generation)
+        self._lengths = squares(hasher.centroids) * (hasher.metric != "dot")
+
+    def probes(self, effort: Effort) -> int:
+        return probing.probes(effort, len(self._lengths))
+
+    def window(self, effort: Effort, k: int) -> int:
+        return probing.window(effort, k)
+
+    def candidates(self, query: Floats, effort: Effort) -> Candidates:
+        point = self.hasher.space.queries(query[None], self.hasher.metric)[0]
+        scores = self._lengths - 2 * (self.hasher.centroids @ point)
+        cells = _least(scores, self.probes(effort))
+        members = {"bool": {"filter": {"terms": {"tokens": self.terms(cells.tolist())}}}}
+        script = self._script(query, point, cells, scores[cells])
+        return Candidates({"script_score": {"query": members, "script": script}}, len(cells))
+
+    def _script(self, query: Floats, point: Floats, cells: Indices, scores: Floats) -> Json:
+        return self.exact_score(query)
+
+
+class IvfPqFinder(IvfFinder):
+    hasher: IvfPq
+
+    def _script(self, query: Floats, point: Floats, cells: Indices, scores: Floats) -> Json:
+        """The tables travel as one text. What that adds to each is the same for all items."""
+        books = self.hasher.codebooks
+        tables = -2 * np.vecdot(books, point.reshape(len(books), 1, -1))
+        tables -= tables.min(axis=1, keepdims=True)
+        step = max(float(tables.max()), 1e-30) / TABLE_PEAK
+        text = (tables / step + (scripts.FIRST_CHARACTER + 0.5)).astype("<u2").tobytes().decode("utf-16-le")
+        bases = (scores.astype(np.float64) - scores[0] - step * scripts.FIRST_CHARACTER * len(books)).tolist()
+        parameters = {"table": text, "step": step, "bases": bases, "ranks": _ranks(cells, len(self._lengths))}
+        return {"source": scripts.look_up(self.slot), "params": parameters}
+
+    def _sketches(self, entries: Entries) -> np.ndarray:
+        assert entries.sketches is not None
+        codes, scales, *_ = entries.sketches
+        columns = entries.tokens.astype("<u2")[:, None], scales.astype("<f4")[:, None], codes
+        return np.hstack([column.view(np.uint8) for column in columns])[:, : 6 + len(self.hasher.codebooks)]
+
+
 class SketchFinder(Finder):
-    """One request cannot stop early, so effort is fixed: it probes `reach` cells, and reranks `margin` × k items."""
+    """One request cannot stop early, so its effort is that of hashing/probing.py."""
 
     hasher: Cells
 
     def __init__(self, hasher: Cells, generation: int) -> None:
-        super().__init__(generation)
-        self.hasher, self.cells, self._weight = hasher, len(hasher.centroids), float(hasher.metric != "dot")
+        super().__init__(hasher, generation)
+        self.cells, self._weight = len(hasher.centroids), float(hasher.metric != "dot")
         # The dimensions in the first bit field of each byte of a code, then those in the second, ...
         order = np.arange(hasher.width).reshape(-1, 8 // hasher.bits, 4).transpose(1, 0, 2).ravel()
         self._projection, self._centroids = hasher.projection.take(order, 1), hasher.centroids.take(order, 1)
-        self._no_ranks = np.full(self.cells, scripts.FIRST_CHARACTER, "<u2")
         self._half_squares = squares(self._centroids) * np.float32(self._weight / 2)
 
     def probes(self, effort: Effort) -> int:
-        return min(math.ceil(effort.reach), self.cells, MAX_PROBES)
+        return min(probing.probes(effort, self.cells), MAX_PROBES)
 
     def probes_needed(self, query: Floats, distance: float, sketches: list[bytes], stretch: float) -> int:
         """By the rule of a careful search, given the distance of the k-th hit so far, and the sketches of all k."""
@@ -141,7 +199,7 @@ class SketchFinder(Finder):
         return min(math.ceil(stretch * max(inside, last)), self.cells)
 
     def window(self, effort: Effort, k: int) -> int:
-        return math.ceil(effort.margin * k)
+        return probing.window(effort, k)
 
     def candidates(self, query: Floats, effort: Effort) -> Candidates:
         clause, parameters, resolution = self.probe(query, self.probes(effort), 0)
@@ -154,10 +212,7 @@ class SketchFinder(Finder):
         """For estimates that are `margin` deviations too low."""
         hasher, weight = self.hasher, self._weight
         placed, point, scores = self._route(query)
-        cells = scores.argpartition(probes - 1)[:probes]
-        cells = cells[scores[cells].argsort()]
-        ranks = self._no_ranks.copy()
-        ranks[cells] = _RANKS[:probes]
+        cells = _least(scores, probes)
 
         # The query is quantised afresh for each cell, so that its precision keeps step with its distance from there.
         offsets = point - self._centroids[cells] if weight else np.broadcast_to(point, (probes, len(point)))
@@ -171,7 +226,7 @@ class SketchFinder(Finder):
         for base, step, total, length in zip(bases, steps.tolist(), sums, lengths, strict=True):
             factors += base, 2 * step, 2 * NOISE * margin * length**0.5 - step * top * (total - _ZERO * len(point))
         parameters = {
-            "ranks": ranks.tobytes().decode("utf-16-le"),
+            "ranks": _ranks(cells, self.cells),
             "queries": characters.tobytes().decode(),
             "factors": factors,
         }
@@ -191,16 +246,19 @@ class SketchFinder(Finder):
         return np.hstack([np.asarray(head).view(np.uint8).reshape(len(head), -1), codes.astype("<u4").view(np.uint8)])
 
     def _steps(self, effort: Effort | None, recall: float, k: int, count: int) -> dict[str, Step]:
-        if effort is None:
-            return {"start": Step(Effort(math.ceil(k * self.cells / count), 1.5))}
-        hasher, (reach, margin, _), cells = self.hasher, effort, self.cells
-        growth = 1.6 if recall < 0.8 or recall > 0.985 else 1.25  # strides are short only where targets usually lie
-        wider, deeper = Effort(math.ceil(reach * growth), margin), Effort(reach, margin * growth)
-        members = count * (1 + hasher.spill) / cells
+        hasher = self.hasher
+        members = count * (1 + hasher.spill) / self.cells
         per_cell = PRICES.cell + members * PRICES.per_entry(hasher.width, hasher.bits, hasher.dim)
-        steps = {}
-        if reach < min(cells, MAX_PROBES):
-            steps["reach"] = Step(wider, (wider.reach - reach) * per_cell)
-        if margin * k < count:
-            steps["margin"] = Step(deeper, (deeper.margin - margin) * k * PRICES.per_rerank(hasher.dim))
-        return steps
+        return probing.steps(effort, recall, k, count, self.cells, per_cell, PRICES.per_rerank(hasher.dim))
+
+
+def _least(scores: Floats, count: int) -> Indices:
+    cells = scores.argpartition(count - 1)[:count]
+    return cells[scores[cells].argsort()]
+
+
+def _ranks(probed: Indices, cells: int) -> str:
+    """A character for each cell, which gives its place among those probed."""
+    ranks = np.full(cells, scripts.FIRST_CHARACTER, "<u2")
+    ranks[probed] = _RANKS[: len(probed)]
+    return ranks.tobytes().decode("utf-16-le")

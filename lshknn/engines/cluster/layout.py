@@ -21,7 +21,7 @@ from lshknn.engines.cluster.finders import Finder
 from lshknn.filters.words import words_in
 from lshknn.hashing.base import lengths
 from lshknn.values import Settings
-from lshknn.vectors import Floats, to_base64
+from lshknn.vectors import Numbers, bytes_to_base64
 
 _BYTES = {"type": "binary", "doc_values": True}
 _FIELDS = {
@@ -67,7 +67,7 @@ class Record(NamedTuple):
     """All that a document holds but what is derived. Times are in microseconds since 1970."""
 
     id: str
-    vector: Floats
+    vector: Numbers  # the form's row, of any 32-bit type
     json: bytes | None  # the metadata
     created: int
     updated: int
@@ -111,7 +111,7 @@ def documents(records: Sequence[Record], finders: Sequence[Finder], settings: Se
             "generation0": 0,
             "generation1": 0,
             "tokens": [],
-            "vector": to_base64(vector),
+            "vector": bytes_to_base64(vector),
         }
         for id, vector, _, created, updated, stored, _ in records
     ]
@@ -121,7 +121,7 @@ def documents(records: Sequence[Record], finders: Sequence[Finder], settings: Se
             source |= {"json": _encoded(record.json), "words": words_in(metadata), **filters.fields(metadata)}
             if settings.mapping:
                 source["metadata"] = _native(metadata, settings.mapping)
-    vectors = np.array([record.vector for record in records])
+    vectors = settings.form.stack([record.vector for record in records])
     if settings.metric == "dot" and records:
         for source, length in zip(sources, lengths(vectors).tolist(), strict=True):
             source["length"] = length

@@ -35,7 +35,7 @@ def pages(state: State, query: Json, fields: list[str], step: str = "", **option
     A scroll, as it takes time in proportion to the hits, and the two servers' points in time differ.
     """
     client, doing = state.client, f"reading all of {state.name!r}"
-    size = max(100, min(5000, PAGE_FLOATS // state.settings.dim))
+    size = max(100, min(5000, PAGE_FLOATS // state.settings.form.width))
     body = {**NO_SOURCE, "track_total_hits": True, "size": size, "query": query, "sort": ["_doc"], **options}
     target = f"/{state.index}/_search?scroll={KEEP_ALIVE}&allow_partial_search_results=false"
     reply = client.call(

@@ -24,20 +24,19 @@ from lshknn.engines.protocol import Sample
 from lshknn.errors import Unavailable
 from lshknn.hashing.base import Effort, Indices
 from lshknn.values import now
-from lshknn.vectors import Floats
 
 
 class Copy(NamedTuple):
     """All vectors of a collection, in a temporary file that has no name."""
 
     time: int  # every item stored by then is here
-    vectors: Floats
+    snapshot: Snapshot
     stored: NDArray[np.int64]  # when each was
     by_lot: Indices  # the rows in an order that is random, yet the same however the cluster has arranged them
 
     @classmethod
     def of(cls, state: State) -> Self:
-        time, dim, numbers = now(), state.settings.dim, [np.empty((0, 2), np.int64)]
+        time, numbers = now(), [np.empty((0, 2), np.int64)]
         refresh(state)
         try:
             with tempfile.TemporaryFile() as file:
@@ -49,16 +48,16 @@ class Copy(NamedTuple):
         except OSError as error:
             raise Unavailable(f"a fit copies the vectors to {tempfile.gettempdir()}, which failed: {error}") from None
         stored, lots = np.concatenate(numbers).T
-        return cls(time, np.frombuffer(data, np.float32).reshape(-1, dim), stored, lots.argsort())
+        return cls(time, Snapshot.of(np.frombuffer(data, np.uint32), state.settings.form), stored, lots.argsort())
 
     def sample(self, size: int, after: int, seed: int) -> Sample:
         rows = self.by_lot[self.stored[self.by_lot] > after]
         rows = np.random.default_rng(seed).choice(rows, min(size, len(rows)), replace=False)
-        return Sample(rows.astype(np.int32), self.vectors[rows])
+        return Sample(rows.astype(np.int32), self.snapshot.vectors[rows])
 
     def indexed(self, finder: Finder) -> Snapshot:
         index: Index = _FixedEffort(finder) if isinstance(finder, SketchFinder) else index_for(finder.hasher)
-        return Snapshot.of(self.vectors, finder.hasher.metric).rehashed(index, self.by_lot)
+        return self.snapshot.rehashed(index, self.by_lot)
 
 
 class _FixedEffort(SketchIndex):

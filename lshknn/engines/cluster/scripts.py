@@ -14,10 +14,9 @@ FIRST_CHARACTER, PEAK = 32, 47  # numbers travel as text, which a script reads f
 SKETCH_HEAD = [("cell", "<u2"), ("square", "<f4"), ("scale", "<f4"), ("tail", "<f4")]
 HEAD_BYTES = 14
 
-_FLOAT_AT = """
-float at(byte[] b, int i) {
-  return Float.intBitsToFloat((b[i] & 255) | (b[i + 1] & 255) << 8 | (b[i + 2] & 255) << 16 | b[i + 3] << 24);
-}"""
+_READERS = """
+int word(byte[] b, int i) { return (b[i] & 255) | (b[i + 1] & 255) << 8 | (b[i + 2] & 255) << 16 | b[i + 3] << 24; }
+float at(byte[] b, int i) { return Float.intBitsToFloat(word(b, i)); }"""
 
 # Falls as the value rises, and keeps 22 bits of it at any scale and either sign: floats order as their bits do.
 _SCORE = """
@@ -26,10 +25,29 @@ double score(double value) {
   return Float.intBitsToFloat(value < 0 ? 0x3FC00000 + size : 0x3FC00000 - size);
 }"""
 
-_SUMS = {
-    "l2": ("a += (x - q) * (x - q);", "Math.sqrt(a)"),
-    "cosine": ("a += x * q; b += x * x; c += q * q;", "Math.min(Math.max(1 - a / Math.sqrt(b * c), 0.0), 2.0)"),
-    "dot": ("a += x * q;", "0.0 - a"),
+_SUMS = """
+double a = 0, b = 0, c = 0;
+for (int i = 0; i < query.length; i += 4) {{ double x = at(bytes, start + i), q = at(query, i); {} }}
+return {};"""
+_DISTANCES = {
+    "l2": _SUMS.format("a += (x - q) * (x - q);", "Math.sqrt(a)"),
+    "cosine": _SUMS.format(
+        "a += x * q; b += x * x; c += q * q;", "Math.min(Math.max(1 - a / Math.sqrt(b * c), 0.0), 2.0)"
+    ),
+    "dot": _SUMS.format("a += x * q;", "0.0 - a"),
+    "hamming": """
+      int count = 0;
+      for (int i = 0; i < query.length; i += 4) { count += Integer.bitCount(word(bytes, start + i) ^ word(query, i)); }
+      return count;""",
+    "jaccard": """
+      int i = 0, j = 0, shared = 0, own = item.length - 4, wanted = query.length - 4;
+      while (i < own && j < wanted) {
+        int x = word(bytes, start + i), q = word(query, j);
+        if (x == q) shared += 4;
+        if (x <= q) i += 4;
+        if (x >= q) j += 4;
+      }
+      return 1 - (double) shared / (own + wanted - shared);""",
 }
 
 
@@ -38,13 +56,10 @@ def _source(*parts: str) -> str:
 
 
 def _distance(metric: Metric) -> str:
-    step, result = _SUMS[metric]
     return f"""
     double distance(BytesRef item, String text) {{
       byte[] query = Base64.getDecoder().decode(text); byte[] bytes = item.bytes; int start = item.offset;
-      double a = 0, b = 0, c = 0;
-      for (int i = 0; i < query.length; i += 4) {{ double x = at(bytes, start + i), q = at(query, i); {step} }}
-      return {result};
+      {_DISTANCES[metric]}
     }}"""
 
 
@@ -86,17 +101,30 @@ VOTES = "_score + doc['lot'].value / 4e9"  # ties go by lot, so that every copy 
 
 @functools.cache
 def distance(metric: Metric) -> str:
-    return _source(_FLOAT_AT, _distance(metric), f"return {_DISTANCE};")
+    return _source(_READERS, _distance(metric), f"return {_DISTANCE};")
 
 
 @functools.cache
 def within(metric: Metric) -> str:
-    return _source(_FLOAT_AT, _distance(metric), f"return {_DISTANCE} <= (double) params.radius ? 1 : 0;")
+    return _source(_READERS, _distance(metric), f"return {_DISTANCE} <= (double) params.radius ? 1 : 0;")
 
 
 @functools.cache
 def estimate(bits: int, slot: int) -> str:
-    return _source(_FLOAT_AT, _SCORE, _estimate(bits), f"return score(estimate(doc['sketch{slot}'].value, params));")
+    return _source(_READERS, _SCORE, _estimate(bits), f"return score(estimate(doc['sketch{slot}'].value, params));")
+
+
+@functools.cache
+def look_up(slot: int) -> str:
+    """The estimate of `ivfpq`. finders.IvfPqFinder makes the sketches and the parameters."""
+    body = f"""
+    BytesRef sketch = doc['sketch{slot}'].value; byte[] bytes = sketch.bytes;
+    String table = (String) params.table; int start = sketch.offset, parts = sketch.length - 6, sum = 0;
+    int words = table.length() / parts;
+    for (int i = 0; i < parts; i++) {{ sum += (int) table.charAt(i * words + (bytes[start + 6 + i] & 255)); }}
+    int rank = (int) ((String) params.ranks).charAt(word(bytes, start) & 65535) - {FIRST_CHARACTER + 1};
+    return score((double) ((List) params.bases).get(rank) + at(bytes, start + 2) + sum * (double) params.step);"""
+    return _source(_READERS, _SCORE, body)
 
 
 @functools.cache
@@ -105,7 +133,7 @@ def rerank(metric: Metric) -> str:
     body = f"""
     if (params.generation != null && {_IS_STRAY}) return {ALARM};
     return score(({_DISTANCE} + (double) params.shift) * (double) params.unit);"""
-    return _source(_FLOAT_AT, _SCORE, _distance(metric), body)
+    return _source(_READERS, _SCORE, _distance(metric), body)
 
 
 @functools.cache
@@ -113,4 +141,4 @@ def sieve(metric: Metric, bits: int) -> str:
     """The distance of a stray, or of an item whose estimate is within `limit`. All others are FAR."""
     body = f"""
     return {_IS_STRAY} || estimate(doc[params.sketch].value, params) <= (double) params.limit ? {_DISTANCE} : {FAR};"""
-    return _source(_FLOAT_AT, _estimate(bits), _distance(metric), body)
+    return _source(_READERS, _estimate(bits), _distance(metric), body)

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from lshknn.engines.cluster import bodies, scripts
 from lshknn.engines.cluster.client import Json
-from lshknn.engines.cluster.finders import MAX_PROBES, PRICES, SketchFinder
+from lshknn.engines.cluster.finders import PRICES, SketchFinder
 from lshknn.engines.cluster.layout import decoded
 from lshknn.engines.cluster.state import Plan, State
 from lshknn.engines.protocol import Ask
-from lshknn.vectors import Floats
+from lshknn.hashing.probing import MAX_PROBES
+from lshknn.vectors import Numbers
 
 SAFE_MARGIN = 3.0  # deviations
 WIDENING = 8  # times as many cells are tried, while too few hits are in hand to judge by
@@ -43,7 +44,7 @@ def run(state: State, searches: list[Rounds], ask: Ask) -> list[list[Match]]:
 
 
 class Search:
-    def __init__(self, state: State, query: Floats, ask: Ask, conditions: list[Json]) -> None:
+    def __init__(self, state: State, query: Numbers, ask: Ask, conditions: list[Json]) -> None:
         self._state, self._query, self._ask, self._conditions = state, query, ask, conditions
         self._fields = ["id", *["json"] * ask.metadata, *["vector"] * ask.vectors]
         self._met_strays = False
@@ -58,9 +59,14 @@ class Search:
             elif len(found) == ask.k:
                 # In a clump, or among items of a new kind, estimates err by more than any fixed window allows for.
                 is_blurred = 0 < found[-1].distance < resolution or survey.status.is_in_doubt
-                if ask.candidates or not (is_blurred or self._probes_needed(plan, found) > _probes(plan)):
+                is_fixed = ask.candidates or ask.nprobe
+                if is_fixed or not (is_blurred or self._probes_needed(plan, found) > _probes(plan)):
                     return found
-            elif ask.where is None or (yield from self._matches_are_few(plan)):
+            elif (
+                ask.where is None
+                or not isinstance(plan.finder, SketchFinder)
+                or (yield from self._matches_are_few(plan))
+            ):
                 plan = None
         if plan and (found := (yield from self._sieve(plan, found))):
             return found
@@ -133,7 +139,7 @@ class Search:
 
 
 def _probes(plan: Plan) -> int:
-    return plan.finder.probes(plan.effort) if isinstance(plan.finder, SketchFinder) else 0
+    return plan.finder.probes(plan.effort)
 
 
 def matches_in(hits: list[Json]) -> list[Match]:

@@ -10,6 +10,7 @@ from lshknn.engines.cluster.finders import MAX_WINDOW, Finder, finder_for
 from lshknn.engines.protocol import Ask, Status, no_collection
 from lshknn.errors import Unavailable
 from lshknn.hashing.base import Effort
+from lshknn.hashing.probing import MAX_PROBES
 
 FRESH_SECONDS = 1.0
 
@@ -33,7 +34,7 @@ class Survey(NamedTuple):
 
     def plan(self, ask: Ask) -> Plan | None:
         """What meets the target, or None if only exact search is known to."""
-        if (kind := (ask.k, ask.recall, ask.candidates, ask.needs_care)) not in self.plans:
+        if (kind := ask.kind) not in self.plans:
             self.plans[kind] = self._plan(ask)
         return self.plans[kind]
 
@@ -41,7 +42,7 @@ class Survey(NamedTuple):
         if not (self.finder and (effort := self.status.effort(ask))):
             return None
         window = ask.candidates or max(ask.steering_k, self.finder.window(effort, ask.steering_k))
-        if window > MAX_WINDOW:
+        if window > MAX_WINDOW or self.finder.probes(effort) > MAX_PROBES:
             return None
         if effort.stretch:  # a first try that suffices where the filter leaves much of the query's surroundings
             effort = effort._replace(reach=effort.reach * effort.stretch**0.5)

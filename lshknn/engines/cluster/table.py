@@ -1,11 +1,11 @@
 """The reads and writes of one collection."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from time import monotonic
+from typing import Any
 
 import numpy as np
 
-from lshknn import limits
 from lshknn import metadata as meta
 from lshknn.engines.cluster import bodies, filters, reads, search, upkeep
 from lshknn.engines.cluster.client import Json
@@ -15,14 +15,15 @@ from lshknn.engines.cluster.search import Match, Search
 from lshknn.engines.cluster.state import State
 from lshknn.engines.cluster.view import ClusterView
 from lshknn.engines.cluster.writes import CONFLICT, DONE, MISSING, Writer, refresh
-from lshknn.engines.protocol import Ask, Claim, Found, Shortcut
-from lshknn.errors import Error, NotFound, Unavailable
+from lshknn.engines.protocol import Ask, Claim, Found, Pairs, Shortcut
+from lshknn.errors import Error, InvalidInput, NotFound, Unavailable
 from lshknn.filters.conditions import Condition
+from lshknn.forms import Form
 from lshknn.hashing.base import chunks
 from lshknn.metadata import Metadata
 from lshknn.threads import in_parallel
 from lshknn.values import Hits, Item, Times, now, stored_items
-from lshknn.vectors import Floats
+from lshknn.vectors import Numbers, Vectors, as_numbers
 
 HITS_AT_ONCE, QUERIES_AT_ONCE = 10_000, 32  # in one request of a batch
 ROUNDS = 100  # in each, one of the writers that contend for an item wins
@@ -37,26 +38,31 @@ class ClusterTable:
         self._state, self.name, self.settings, self.index = state, state.name, state.settings, state.index
         self._ids_have_been_new = False
 
-    def search(self, queries: Floats, ask: Ask) -> Found:
+    def search(self, queries: Vectors, ask: Ask) -> Found:
         return self._nearest(queries, ask, filters.clauses(ask.where))
 
     def search_near(self, id: str, ask: Ask) -> Found | None:
         if not (records := reads.records(self._state, [id])):
             return None
         others = {"bool": {"must_not": {"term": {"id": id}}}}
-        return self._nearest(records[0].vector[None], ask, [others, *filters.clauses(ask.where)])
+        return self._nearest(self.settings.form.stack([records[0].vector]), ask, [others, *filters.clauses(ask.where)])
 
-    def within(self, query: Floats, radius: float, where: Condition | None) -> list[tuple[float, str]]:
-        metric = self.settings.metric
-        in_range = bodies.within(query, metric, radius, filters.clauses(where))
-        pages = reads.pages(self._state, in_range, ["id"], script_fields=bodies.distance_field(query, metric))
-        return [(match.distance, match.id) for hits in pages for match in search.matches_in(hits)]
+    def is_exact(self, ask: Ask) -> bool:
+        return self._state.recent_survey().plan(ask) is None
 
-    def matching(self, query: Floats, words: Sequence[str], radius: float, ask: Ask) -> Found:
+    def within(self, queries: Vectors, radius: float, ask: Ask) -> Iterator[Pairs]:
+        metric, conditions = self.settings.metric, filters.clauses(ask.where)
+        for i, query in enumerate(queries):
+            in_range, field = bodies.within(query, metric, radius, conditions), bodies.distance_field(query, metric)
+            for hits in reads.pages(self._state, in_range, ["id"], script_fields=field):
+                distances, ids, _ = zip(*search.matches_in(hits), strict=True)
+                yield Pairs(np.full(len(ids), i), np.array(distances, np.float64), list(ids))
+
+    def matching(self, query: Numbers, words: Sequence[str], radius: float, ask: Ask) -> Found:
         rounds = Search(self._state, query, ask, filters.clauses(ask.where)).matching(words, radius)
         return self._found(search.run(self._state, [rounds], ask), ask)
 
-    def request(self, query: Floats, ask: Ask) -> Json:
+    def request(self, query: Numbers, ask: Ask) -> Json:
         survey, metric = self._state.survey(), self.settings.metric
         if (plan := survey.plan(ask)) and survey.strays <= FEW_STRAYS:
             candidates, window = (
@@ -71,15 +77,13 @@ class ClusterTable:
     def shortcut(self, ask: Ask) -> Shortcut:
         state, deeper = self._state, ask._replace(k=ask.steering_k)
 
-        def repeat(vector: Floats, where: Condition | None) -> Hits | None:
-            if vector.shape != (self.settings.dim,) or state.client.is_closed:
+        def repeat(vector: Any, where: Condition | None) -> Hits | None:
+            if state.client.is_closed:
                 return None
-            if not 0 < float(np.einsum("i,i", vector, vector)) <= limits.NORM**2:
-                return None
-            one = Search(state, vector, deeper, filters.clauses(where))
             try:
+                one = Search(state, self.settings.form.check_one(as_numbers(vector)), deeper, filters.clauses(where))
                 (found,) = search.run(state, [one.nearest()], ask)
-            except NotFound:
+            except (InvalidInput, NotFound):
                 return None
             del found[ask.k :]
             return Hits([hit.id for hit in found], [hit.distance for hit in found], _metadata(found, ask))
@@ -87,7 +91,7 @@ class ClusterTable:
         return repeat
 
     def get(self, ids: Sequence[str]) -> list[Item]:
-        return _items(reads.records(self._state, ids))
+        return _items(reads.records(self._state, ids), self.settings.form)
 
     def count(self, where: Condition | None) -> int:
         return self._state.count([{"bool": {"filter": filters.clauses(where)}}])[0]
@@ -96,7 +100,12 @@ class ClusterTable:
         query = {"bool": {"filter": [{"range": {"id": {"gt": after or ""}}}, *filters.clauses(where)]}}
         body = {**bodies.NO_SOURCE, "size": limit, "query": query, "sort": ["id"], "docvalue_fields": RECORD_FIELDS}
         (hits,) = self._state.client.search(f"scanning {self.name!r}", self.index, [body])
-        return _items([record_of(hit) for hit in hits["hits"]])
+        return _items([record_of(hit) for hit in hits["hits"]], self.settings.form)
+
+    def vectors(self, where: Condition | None) -> Iterator[tuple[list[str], Vectors]]:
+        for hits in reads.pages(self._state, {"bool": {"filter": filters.clauses(where)}}, ["id", "vector"]):
+            fields = [hit["fields"] for hit in hits]
+            yield [entry["id"][0] for entry in fields], _vectors(fields, self.settings.form)
 
     def some_ids(self, size: int) -> list[str]:
         query: Json = {"function_score": {"random_score": {}}}
@@ -123,7 +132,7 @@ class ClusterTable:
         upkeep.tidy(self._state, is_at_leisure)
 
     def upsert(
-        self, ids: Sequence[str], vectors: Floats, metadata: Sequence[Metadata | None] | None, times: Times, wait: bool
+        self, ids: Sequence[str], vectors: Vectors, metadata: Sequence[Metadata | None] | None, times: Times, wait: bool
     ) -> None:
         """An item keeps its time of creation, which takes a read. So while ids have been new, they are taken to be."""
         replaced: list[str] = []
@@ -153,7 +162,7 @@ class ClusterTable:
         self._ids_have_been_new = len(replaced) < len(ids) / 10
         write.finish()
 
-    def merge(self, ids: Sequence[str], vectors: Floats, patches: Sequence[Metadata], wait: bool) -> None:
+    def merge(self, ids: Sequence[str], vectors: Vectors, patches: Sequence[Metadata], wait: bool) -> None:
         self._patch(ids, patches, dict(zip(ids, vectors, strict=True)), wait)
 
     def update(self, ids: Sequence[str], patches: Sequence[Metadata], wait: bool) -> list[str]:
@@ -186,7 +195,7 @@ class ClusterTable:
         raise Unavailable(f"the delete broke off after {deleted:,} items, and must be repeated: {cause}")
 
     def _patch(
-        self, ids: Sequence[str], patches: Sequence[Metadata], vectors: dict[str, Floats], wait: bool
+        self, ids: Sequence[str], patches: Sequence[Metadata], vectors: dict[str, Numbers], wait: bool
     ) -> set[str]:
         """Read, merge, and write back unless the item has changed meanwhile; then start over with that item.
 
@@ -199,7 +208,7 @@ class ClusterTable:
                 records, time = {record.id: record for record in reads.records(self._state, waiting)}, now()
                 for id in filter(vectors.__contains__, waiting):
                     record = records.setdefault(id, Record(id, vectors[id], None, time, time, time, ABSENT))
-                    if not np.array_equal(record.vector, vectors[id]):
+                    if record.vector.tobytes() != vectors[id].tobytes():
                         records[id] = record._replace(vector=vectors[id], stored=time)
                 changes = meta.patched({id: record.json for id, record in records.items()}, ids, patches)
             except Error as error:
@@ -215,7 +224,7 @@ class ClusterTable:
         write.finish()
         return missing
 
-    def _nearest(self, queries: Floats, ask: Ask, conditions: list[Json]) -> Found:
+    def _nearest(self, queries: Vectors, ask: Ask, conditions: list[Json]) -> Found:
         def run(part: slice) -> list[list[Match]]:
             return search.run(
                 self._state,
@@ -231,10 +240,8 @@ class ClusterTable:
         width = min([ask.k, *map(len, found)])  # writes during a batch may give its queries unequal numbers
         hits = [match for matches in found for match in matches[:width]]
         distances = np.array([hit.distance for hit in hits], np.float64).reshape(len(found), width)
-        vectors = None
-        if ask.vectors:
-            data = bytearray().join(decoded(hit.fields["vector"][0]) for hit in hits)
-            vectors = np.frombuffer(data, "<f4").reshape(len(hits), self.settings.dim)
+        form = self.settings.form
+        vectors = form.shown(_vectors([hit.fields for hit in hits], form)) if ask.vectors else None
         return Found(distances, [hit.id for hit in hits], _metadata(hits, ask), vectors)
 
 
@@ -242,5 +249,10 @@ def _metadata(hits: list[Match], ask: Ask) -> list[Metadata] | None:
     return meta.loads([decoded(hit.fields.get("json", [""])[0]) for hit in hits]) if ask.metadata else None
 
 
-def _items(records: list[Record]) -> list[Item]:
-    return stored_items([(r.id, r.vector.copy(), r.json, r.created, r.updated) for r in records])
+def _vectors(fields: list[Json], form: Form) -> Vectors:
+    return form.from_bytes(bytearray().join(decoded(entry["vector"][0]) for entry in fields))
+
+
+def _items(records: list[Record], form: Form) -> list[Item]:
+    vectors = form.shown(form.stack([record.vector for record in records]))
+    return stored_items([(r.id, v, r.json, r.created, r.updated) for r, v in zip(records, vectors, strict=True)])

@@ -12,7 +12,7 @@ from lshknn.engines.cluster.state import State, Survey
 from lshknn.engines.protocol import Sample, Status
 from lshknn.hashing.base import Effort, Hasher, Step, lengths
 from lshknn.hashing.calibration import Calibration
-from lshknn.vectors import Floats
+from lshknn.vectors import Floats, Vectors
 
 if TYPE_CHECKING:
     from lshknn.engines.cluster.rehearsal import Copy
@@ -28,7 +28,7 @@ class ClusterView:
         self._state, self._survey, self._finder = state, survey, survey.finder
         self.status: Status = survey.status
         self._is_rehashed = False
-        self._new_queries: Floats | None = None
+        self._new_queries: Vectors | None = None
         self._copied: Copy | None = None
         self._rehearsal: Snapshot | None = None
 
@@ -36,9 +36,9 @@ class ClusterView:
         return self._copy().sample(size, self._survey.entry.measured if new else 0, self.status.written)
 
     def lengths(self) -> Floats:
-        return lengths(self._copy().vectors)
+        return lengths(self._copy().snapshot.items.vectors)
 
-    def queries(self) -> Floats | None:
+    def queries(self) -> Vectors | None:
         entry = self._survey.entry
         if self._is_rehashed or not (entry.calibration and entry.calibration.queries):
             return self._new_queries
@@ -54,10 +54,10 @@ class ClusterView:
         assert self._finder
         return self._finder.next_efforts(effort, recall, k, self.status.items)
 
-    def rehashed(self, hasher: Hasher, queries: Floats | None) -> "ClusterView":
+    def rehashed(self, hasher: Hasher, queries: Vectors | None) -> "ClusterView":
         view, copy = ClusterView(self._state, self._survey), self._copy()
         view._finder, view._is_rehashed, view._new_queries, view._copied = finder_for(hasher, 0), True, queries, copy
-        view.status = self.status._replace(items=len(copy.vectors), hasher=hasher, calibration=None)
+        view.status = self.status._replace(items=len(copy.stored), hasher=hasher, calibration=None)
         return view
 
     def publish(self, calibration: Calibration, overrules: bool) -> None:

@@ -10,9 +10,10 @@ from lshknn.engines.embedded import checkpoint
 from lshknn.engines.embedded.files import VectorFile
 from lshknn.engines.embedded.indexes import index_for
 from lshknn.engines.embedded.ledger import Ledger, State
-from lshknn.engines.embedded.rows import Rows
+from lshknn.engines.embedded.rows import Rows, extended
 from lshknn.engines.embedded.snapshot import Snapshot
 from lshknn.errors import Unavailable, explain
+from lshknn.forms import FIRST_START
 from lshknn.hashing.base import chunks, lengths
 from lshknn.hashing.calibration import Calibration
 from lshknn.hashing.model import AnyHasher
@@ -34,9 +35,10 @@ def catch_up(old: Snapshot | None, ledger: Ledger, folder: Path, settings: Setti
     except ValidationError as error:
         raise Unavailable(f"the model in {folder} is damaged: {explain(error)}") from None
 
-    vectors = old.vectors
-    if len(vectors) < state.rows:
-        vectors = VectorFile(folder, state.epoch, settings.dim).map(state.rows)
+    words, known = old.words, int(old.starts[-1])
+    if len(words) < state.words:
+        words = VectorFile(folder, state.epoch, settings.dim).map(state.words)
+    starts = extended(old.starts, known + old.form.ends(words[known : state.words]))
     # The file begins with the serials that its compaction kept, and goes on with consecutive ones.
     kept = np.frombuffer(b"" if old.state.rows else ledger.blob("kept") or b"", "<i8")
     serials = np.r_[kept, np.arange(state.written - (state.rows - old.state.rows - len(kept)), state.written)]
@@ -49,7 +51,8 @@ def catch_up(old: Snapshot | None, ledger: Ledger, folder: Path, settings: Setti
     new = replace(
         old,
         state=state,
-        vectors=vectors,
+        words=words,
+        starts=starts,
         rows=rows,
         deaths=old.deaths + len(deaths),
         calibration=calibration,
@@ -59,7 +62,7 @@ def catch_up(old: Snapshot | None, ledger: Ledger, folder: Path, settings: Setti
     if calibration and calibration.giant is not None:
         is_same = calibration is old.calibration
         first = old.state.rows if is_same else rows.find([calibration.checked.written])[0]
-        is_giant = lengths(vectors[first : state.rows]) > calibration.giant
+        is_giant = lengths(new.vectors[first:]) > calibration.giant
         new = replace(new, has_giants=(is_same and old.has_giants) or bool(is_giant.any()))
     if checkpoint_was_lost and not read_only:
         checkpoint.save(folder, new)
@@ -73,9 +76,9 @@ def _calibration(ledger: Ledger) -> Calibration | None:
 
 def _starting_point(ledger: Ledger, state: State, folder: Path, settings: Settings) -> Snapshot:
     """The checkpoint for this vector file and hasher, or else a snapshot of no rows."""
-    vectors = VectorFile(folder, state.epoch, settings.dim).map(state.rows)
+    stored = settings.form, VectorFile(folder, state.epoch, settings.dim).map(state.words), FIRST_START
     index = index_for(_HASHER.validate_json(ledger.blob("hasher") or b"")) if state.generation else None
     if saved := checkpoint.load(folder, state):
-        return Snapshot(saved.state, settings.metric, vectors, saved.rows, saved.deaths, index, saved.postings)
+        return Snapshot(saved.state, *stored, saved.rows, saved.deaths, index, saved.postings)
     postings = index.no_postings() if index else None
-    return Snapshot(state._replace(rows=0), settings.metric, vectors, Rows.empty(), 0, index, postings)
+    return Snapshot(state._replace(rows=0, words=0), *stored, Rows.empty(), 0, index, postings)

@@ -12,7 +12,7 @@ import numpy as np
 
 from lshknn.engines.embedded.sqlite import FORMAT
 from lshknn.errors import Unavailable
-from lshknn.vectors import Floats
+from lshknn.forms import Words
 
 HEADER_BYTES = 64  # a whole cache line, so that vectors start on one
 # The words of the signal, after the format: the newest version; whether the collection is being dropped; how many
@@ -31,51 +31,54 @@ def sync_folder(folder: Path) -> None:
 
 
 class VectorFile:
-    """A header, then rows of little-endian float32. Rows are only appended; the ledger says how many count."""
+    """A header, then rows of little-endian words, as forms.py has them. The ledger says how many words count."""
 
     def __init__(self, folder: Path, epoch: int, dim: int) -> None:
-        self.path, self._dim = folder / f"vectors-{epoch}", dim
+        self.path = folder / f"vectors-{epoch}"
         self._header = struct.pack("<16sII", b"lshknn vectors", FORMAT, dim).ljust(HEADER_BYTES, b"\0")
 
-    def create(self, parts: Iterable[Floats]) -> None:
+    def create(self, parts: Iterable[Words]) -> int:
+        """Return how many words it has."""
         try:
             with self.path.open("wb") as file:
                 file.write(self._header)
                 self._write(file, parts)
+                size = file.tell()
         except BaseException:
             self.path.unlink(missing_ok=True)  # on a full disk, it would keep all the room there is
             raise
         sync_folder(self.path.parent)
+        return (size - HEADER_BYTES) // 4
 
-    def append(self, rows: int, vectors: Floats) -> None:
-        """Write after the first `rows`, over whatever a write that never committed left there."""
+    def append(self, count: int, vectors: Words) -> None:
+        """Write after the first `count` words, over whatever a write that never committed left there."""
         with self.path.open("r+b") as file:
-            start, size = HEADER_BYTES + 4 * self._dim * rows, file.seek(0, os.SEEK_END)
+            start, size = HEADER_BYTES + 4 * count, file.seek(0, os.SEEK_END)
             if size < start:
-                raise self._damaged(rows)
+                raise self._damaged(count)
             # Readers map the spare room too, so that most writes do not cost them a new mapping and its page faults.
             if size < start + vectors.nbytes:
                 file.truncate(start + vectors.nbytes + start // 8)
             file.seek(start)
             self._write(file, [vectors])
 
-    def map(self, rows: int) -> Floats:
-        """Every row that the file has room for, which must be at least `rows`."""
+    def map(self, count: int) -> Words:
+        """Every word that the file has room for, which must be at least `count`."""
         with self.path.open("rb") as file:
-            room = (os.fstat(file.fileno()).st_size - HEADER_BYTES) // (4 * self._dim)
-            if file.read(HEADER_BYTES) != self._header or room < rows:
-                raise self._damaged(rows)
+            room = (os.fstat(file.fileno()).st_size - HEADER_BYTES) // 4
+            if file.read(HEADER_BYTES) != self._header or room < count:
+                raise self._damaged(count)
             mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        return np.frombuffer(mapping, np.float32, room * self._dim, HEADER_BYTES).reshape(room, self._dim)
+        return np.frombuffer(mapping, np.uint32, room, HEADER_BYTES)
 
-    def _write(self, file: BinaryIO, parts: Iterable[Floats]) -> None:
+    def _write(self, file: BinaryIO, parts: Iterable[Words]) -> None:
         for part in parts:
             file.write(part.data)
         file.flush()
         os.fsync(file.fileno())
 
-    def _damaged(self, rows: int) -> Unavailable:
-        return Unavailable(f"{self.path} is damaged: it should hold {rows} vectors of {self._dim} dimensions")
+    def _damaged(self, count: int) -> Unavailable:
+        return Unavailable(f"{self.path} is damaged: it should hold {4 * count:,} bytes of vectors")
 
 
 def map_signal(folder: Path, *, read_only: bool) -> memoryview:

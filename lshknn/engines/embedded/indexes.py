@@ -1,4 +1,4 @@
-"""The two ways to find candidates: by the sketches in the nearest cells, or by counting shared tokens.
+"""The ways to find candidates: by the sketches in the nearest cells, or by counting shared tokens.
 
 An index lays a hasher's entries out as posting words, and sets its kernel up to search a version of them.
 """
@@ -10,23 +10,29 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from lshknn.engines.embedded.kernels.cells import prepare, search_cells, tally_of
+from lshknn.engines.embedded.kernels import cells, ivf
+from lshknn.engines.embedded.kernels.compiler import Kernel
 from lshknn.engines.embedded.kernels.rerank import Items
 from lshknn.engines.embedded.kernels.results import Results
 from lshknn.engines.embedded.kernels.routing import CENTROID_PEAK, UNIT, Router
 from lshknn.engines.embedded.kernels.scan import Lists
 from lshknn.engines.embedded.kernels.votes import search_votes
-from lshknn.engines.embedded.postings import Postings, Words, aligned
+from lshknn.engines.embedded.postings import Postings, aligned
 from lshknn.engines.protocol import WouldBlock
-from lshknn.hashing.base import Effort, Entries, Hasher, Prices, TokenHasher, squares
+from lshknn.forms import END, Words
+from lshknn.hashing import probing
+from lshknn.hashing.base import Effort, Entries, Hasher, Prices, squares
 from lshknn.hashing.cells import Cells
+from lshknn.hashing.ivf import Ivf, IvfPq
+from lshknn.hashing.sketch import bfloat16
+from lshknn.hashing.tokens import TokenHasher
 from lshknn.values import Explanation
-from lshknn.vectors import Floats
+from lshknn.vectors import Floats, Vectors
 
 Skips = NDArray[np.int32]  # for each query, a row to leave out
 NO_SKIPS: Skips = np.empty(0, np.int32)
 # Takes queries, and the most words that each may read. It serves one thread at a time.
-Searcher = Callable[[Floats, Skips, int], Results]
+Searcher = Callable[[Vectors, Skips, int], Results]
 
 PRICES = Prices(
     projection_weight=0.02,
@@ -70,15 +76,33 @@ class Index(Protocol):
 
 
 def index_for(hasher: Hasher) -> Index:
-    if isinstance(hasher, TokenHasher):
-        return TokenIndex(hasher)
-    assert isinstance(hasher, Cells)
-    return SketchIndex(hasher)
+    if isinstance(hasher, Cells):
+        return SketchIndex(hasher)
+    return IvfIndex(hasher) if isinstance(hasher, Ivf) else TokenIndex(hasher)
 
 
-def _bfloat16(values: Floats) -> Words:
-    """Round to the upper half of each float32."""
-    return (values.view(np.uint32) + 0x8000) & np.uint32(0xFFFF0000)
+def typed(queries: Vectors) -> Floats:
+    """As kernels take them: one matrix, with sets padded by END."""
+    if queries.dtype != object:
+        return queries.view(np.float32)
+    padded = np.full((len(queries), max(map(len, queries))), END, np.uint32)
+    for row, words in zip(padded, queries, strict=True):
+        row[: len(words)] = words
+    return padded.view(np.float32)
+
+
+def _explaining(
+    kernel: Kernel, box: Any, tally: NDArray[Any], family: str, explanation: Explanation | None
+) -> Searcher:
+    if explanation is None:
+        return kernel.bound(box)
+
+    def search(queries: Floats, skips: Skips, patience: int) -> Results:
+        results: Results = kernel.run(box, queries, skips, patience)
+        explanation.add(family, *tally.tolist())
+        return results
+
+    return search
 
 
 def _aligned_copy(array: NDArray[Any]) -> NDArray[Any]:
@@ -111,11 +135,11 @@ class SketchIndex:
         codes, scales, norms, tails = entries.sketches
         words = [
             rows[entries.owners].astype(np.uint32),
-            _bfloat16(norms + tails * tails) | _bfloat16(scales) >> 16,
+            bfloat16(norms + tails * tails) | bfloat16(scales) >> 16,
             codes,
         ]
         if self.hasher.drops_dimensions:
-            words.append(_bfloat16(tails))
+            words.append(bfloat16(tails))
         return entries.tokens.astype(np.uint16), np.column_stack(words)
 
     def scan_cost(self, postings: Postings) -> float:
@@ -143,16 +167,49 @@ class SketchIndex:
             radii = np.sqrt(postings.peaks.view(np.float32))
             router = router._replace(lengths=np.pad(radii, (0, -len(radii) % 16)))
         effort = float(reach), 0.0 if candidates else float(margin), float(stretch)
-        box = prepare.run(items, router, lists, batch, k, candidates or depth, probes, effort)
-        if explanation is None:
-            return search_cells.bound(box)
+        box, tally = cells.prepare.run(items, router, lists, batch, k, candidates or depth, probes, effort)
+        return _explaining(cells.search_cells, box, tally, hasher.family, explanation)
 
-        def search(queries: Floats, skips: Skips, patience: int) -> Results:
-            results: Results = search_cells.run(box, queries, skips, patience)
-            explanation.add(hasher.family, *tally_of.run(box).tolist())
-            return results
 
-        return search
+class IvfIndex:
+    checks_queries = True
+
+    def __init__(self, hasher: Ivf) -> None:
+        self.hasher = hasher
+        centroids = np.pad(hasher.centroids, ((0, -len(hasher.centroids) % 32), (0, -hasher.dim % 16)))
+        lengths = squares(centroids) * (hasher.metric != "dot")
+        lengths[len(hasher.centroids) :] = np.inf
+        books = hasher.codebooks if isinstance(hasher, IvfPq) else np.empty((0, 32, 1), np.float32)
+        books = np.pad(books, ((0, 0), (0, -books.shape[1] % 32), (0, 0)))
+        self._model = tuple(map(_aligned_copy, (centroids, self._columns(centroids), lengths, self._columns(books))))
+
+    def no_postings(self) -> Postings:
+        return Postings.empty(len(self.hasher.centroids), 2 + self.hasher.sketch_words)
+
+    def lay_out(self, entries: Entries, rows: NDArray[Any]) -> tuple[NDArray[np.uint16], Words]:
+        assert entries.sketches is not None
+        codes, scales, *_ = entries.sketches
+        return entries.tokens.astype(np.uint16), np.column_stack(
+            [rows.astype(np.uint32), scales.view(np.uint32), codes]
+        )
+
+    def scan_cost(self, postings: Postings) -> float:
+        return int(postings.sizes.sum()) * PRICES.per_entry(4 * self.hasher.sketch_words, 8, 0)
+
+    def searcher(self, items: Items, postings: Postings, batch: int, course: Course) -> Searcher:
+        hasher, (k, _, effort, candidates, explanation) = self.hasher, course
+        depth = (candidates or probing.window(effort, k)) if isinstance(hasher, IvfPq) else k
+        model = ivf.Cells(
+            hasher.space.mean, hasher.space.gain, *self._model, postings.blocks, postings.starts, postings.sizes
+        )  # type: ignore[call-arg]
+        box, tally = ivf.prepare.run(items, model, k, max(k, depth), probing.probes(effort, len(hasher.centroids)))
+        return _explaining(ivf.search_ivf, box, tally, hasher.family, explanation)
+
+    @staticmethod
+    def _columns(vectors: Floats) -> Floats:
+        """Times −2, and interleaved 32 at a time."""
+        *outer, count, dim = vectors.shape
+        return np.asarray(-2 * vectors.reshape(*outer, count // 32, 32, dim).swapaxes(-1, -2))
 
 
 class TokenIndex:
@@ -160,7 +217,7 @@ class TokenIndex:
 
     checks_queries = False
 
-    def __init__(self, hasher: TokenHasher) -> None:
+    def __init__(self, hasher: Hasher) -> None:
         self.hasher = hasher
 
     def no_postings(self) -> Postings:
@@ -173,17 +230,18 @@ class TokenIndex:
         return math.inf  # no effort is known to make it careful
 
     def searcher(self, items: Items, postings: Postings, batch: int, course: Course) -> Searcher:
-        k, _, effort, candidates, explanation = course
+        hasher, (k, _, effort, candidates, explanation) = self.hasher, course
+        assert isinstance(hasher, TokenHasher)
 
-        def search(queries: Floats, skips: Skips, patience: int) -> Results:
-            tokens = self.hasher.query_tokens(queries)
+        def search(queries: Vectors, skips: Skips, patience: int) -> Results:
+            tokens, queries = hasher.query_tokens(queries), typed(queries)
             lists, depth = self._lists(tokens), candidates or math.ceil(effort.reach * k)
             starts, sizes = postings.starts[lists], postings.sizes[lists]
             if 8 * int(sizes.sum()) + depth * queries.size > patience:
                 raise WouldBlock
             found = search_votes.run(items, postings.blocks, starts, sizes, tokens, queries, skips, k, depth)
             if explanation:
-                explanation.add(self.hasher.family, tokens.size, *found[1:])
+                explanation.add(hasher.family, tokens.size, *found[1:])
             return found[0]  # type: ignore[no-any-return]
 
         return search

@@ -19,8 +19,8 @@ PRAGMA auto_vacuum = FULL;
 PRAGMA journal_mode = WAL;
 BEGIN;
 PRAGMA user_version = {FORMAT};
-CREATE TABLE state (version, written, rows, epoch, generation, tuned);
-INSERT INTO state VALUES (0, 0, 0, 0, 0, 0);
+CREATE TABLE state (version, written, rows, words, epoch, generation, tuned);
+INSERT INTO state VALUES (0, 0, 0, 0, 0, 0, 0);
 CREATE TABLE blobs (name TEXT PRIMARY KEY, value BLOB);
 CREATE TABLE items (serial INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, metadata BLOB, created INT, updated INT);
 CREATE TABLE deaths (number INTEGER PRIMARY KEY, serial INTEGER);
@@ -40,6 +40,7 @@ class State(NamedTuple):
     version: int  # counts commits
     written: int  # the next serial
     rows: int  # vectors in the file, dead ones included
+    words: int  # that those take, of 32 bits each
     epoch: int  # the version that began the vector file
     generation: int  # names the hasher; 0 before the first fit
     tuned: int  # the version that set the calibration, or 0
@@ -73,9 +74,7 @@ class Ledger:
         return State(*self._db.execute("SELECT * FROM state").fetchone())
 
     def set_state(self, state: State) -> None:
-        self._db.execute(
-            "UPDATE state SET (version, written, rows, epoch, generation, tuned) = (?, ?, ?, ?, ?, ?)", state
-        )
+        self._db.execute(f"UPDATE state SET ({', '.join(State._fields)}) = (?, ?, ?, ?, ?, ?, ?)", state)
 
     def blob(self, name: Blob) -> bytes | None:
         return next((value for (value,) in self._db.execute("SELECT value FROM blobs WHERE name = ?", (name,))), None)

@@ -5,9 +5,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from lshknn.forms import Words
 from lshknn.hashing.base import Indices
-
-Words = NDArray[np.uint32]
 
 
 def aligned(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:

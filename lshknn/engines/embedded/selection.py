@@ -19,7 +19,7 @@ def packed(flags: NDArray[np.bool_]) -> Bits:
 
 class Selection:
     def __init__(self, items: Items, bits: Bits) -> None:
-        self.bits, self.count = bits, int(set_count.run(bits.view(np.uint32)))
+        self.bits, self.count = bits, int(set_count.run(bits))
         self.items = Items(items.vectors, bits.view(np.uint8), *items[2:])  # to the kernels, all other rows are dead
         self.idle: dict[Any, list[Any]] = {}  # as Snapshot.idle
         self._rows: NDArray[np.int32] | None = None

@@ -1,5 +1,7 @@
 """The embedded engine's Shortcut: from one vector to its hits, in one Python function."""
 
+from typing import Any
+
 from lshknn import metadata as meta
 from lshknn.engines.embedded.files import DROPPED, VERSION
 from lshknn.engines.embedded.folder import Folder
@@ -8,39 +10,44 @@ from lshknn.engines.embedded.ledger import METADATA_AT_ONCE, metadata_query
 from lshknn.engines.embedded.rows import split_ids
 from lshknn.engines.embedded.snapshot import Snapshot, patience_for
 from lshknn.engines.protocol import Ask, Shortcut, WouldBlock
+from lshknn.errors import InvalidInput
 from lshknn.filters.conditions import Condition
 from lshknn.values import Hits
-from lshknn.vectors import Floats
 
 KINDS_KEPT = 100  # each keeps a searcher, of up to 200 kB, for each thread that has used it
 
 
 def shortcut(folder: Folder, ask: Ask) -> Shortcut:
-    signal, shape, patience = folder.signal, (folder.settings.dim,), patience_for(ask.hurried)
+    signal, form, patience = folder.signal, folder.settings.form, patience_for(ask.hurried)
+    read, shape, is_dense = form.read, (form.dim,), form.is_dense
 
     def set_up(snapshot: Snapshot, where: Condition | None) -> tuple[list[Searcher], Searcher] | None:
         """A searcher, and where to leave it afterwards. Those of a filter are kept once it has come twice."""
         is_known = where is None or where in snapshot.selections
         try:
             selection = where and folder.selector.select(snapshot, None, where, ask.hurried)
-        except WouldBlock:
+            effort, kept = snapshot.effort(ask, selection), (selection or snapshot).idle
+        except (WouldBlock, InvalidInput):
             return None
-        effort, kept = snapshot.effort(ask, selection), (selection or snapshot).idle
         if (
             len(kept) > KINDS_KEPT
             or (ask.candidates or ask.k) > METADATA_AT_ONCE
-            or (selection and selection.count < ask.k)
+            or (selection.count if selection else snapshot.status.items) < ask.k
         ):
             return None
-        if not (snapshot.index and snapshot.index.checks_queries if effort else selection):
+        if effort and snapshot.index and not snapshot.index.checks_queries and (is_dense or ask.hurried):
             return None
         return kept.setdefault(ask, []) if is_known else [], snapshot.searcher(1, ask, effort, selection)
 
-    def search(vector: Floats, where: Condition | None) -> Hits | None:
+    def search(vector: Any, where: Condition | None) -> Hits | None:
         snapshot = folder.snapshot
         if not snapshot or snapshot.state.version != signal[VERSION] or signal[DROPPED]:
             return None
-        if vector.shape != shape or vector.strides != (4,):
+        try:
+            vector = read(vector)
+        except InvalidInput:
+            return None
+        if is_dense and (vector.shape != shape or vector.strides != (4,)):
             return None
         try:
             idle = (snapshot if where is None else snapshot.selections[where]).idle[ask]

@@ -3,13 +3,15 @@
 import functools
 import os
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lshknn.engines.embedded.indexes import NO_SKIPS, PRICES, Course, Index, Searcher, Skips
-from lshknn.engines.embedded.kernels.exact import FEW_QUERIES, search_exactly, search_rows
+from lshknn.engines.embedded import exact
+from lshknn.engines.embedded.indexes import NO_SKIPS, PRICES, Course, Index, Searcher, Skips, typed
+from lshknn.engines.embedded.kernels.exact import distances_of
 from lshknn.engines.embedded.kernels.rerank import METRICS, Items
 from lshknn.engines.embedded.kernels.results import Results, id_text
 from lshknn.engines.embedded.ledger import State
@@ -18,13 +20,16 @@ from lshknn.engines.embedded.rows import Rows
 from lshknn.engines.embedded.selection import Bits, Selection, packed
 from lshknn.engines.protocol import Ask, Sample, Status, WouldBlock
 from lshknn.filters.conditions import Condition
+from lshknn.forms import Form, SetRows, Starts, Words
 from lshknn.hashing.base import Effort, Indices, chunks
 from lshknn.hashing.calibration import Calibration
 from lshknn.progress import reporting
 from lshknn.threads import in_parallel
-from lshknn.vectors import Floats, Metric
+from lshknn.vectors import Vectors
 
 PATIENCE = 1 << 21  # the 32-bit words that a hurried search may read: about a millisecond's worth
+VOTING, VOTE, BIT_WORD = 60_000, 3.0, 0.15  # nanoseconds: to hash a query and rerank; for an entry; for a word compared
+RANGE_DEPTH = 1024  # a query with more hits than this is measured against every item, with no screen
 CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
@@ -35,8 +40,9 @@ def patience_for(hurried: bool) -> int:
 @dataclass(frozen=True)
 class Snapshot:
     state: State
-    metric: Metric
-    vectors: Floats  # the mapped file, with room for rows to come
+    form: Form
+    words: Words  # the mapped file, with room for rows to come
+    starts: Starts
     rows: Rows
     deaths: int  # dead rows
     index: Index | None = None
@@ -46,14 +52,15 @@ class Snapshot:
     idle: dict[Ask, list[Searcher]] = field(default_factory=dict, init=False)  # kept for the next such search
     selections: dict[Condition, Selection] = field(default_factory=dict, init=False)  # likewise
     masks: dict[Condition, Bits] = field(default_factory=dict, init=False)  # and those of their parts
-    _efforts: dict[tuple[int, float, int | None, bool], Effort | None] = field(default_factory=dict, init=False)
+    _efforts: dict[object, Effort | None] = field(default_factory=dict, init=False)
 
     @classmethod
-    def of(cls, vectors: Floats, metric: Metric) -> "Snapshot":
+    def of(cls, words: Words, form: Form) -> "Snapshot":
         """Of bare vectors, which have no ids and belong to no store."""
-        count = len(vectors)
+        starts = np.r_[0, form.ends(words)]
+        count = len(form.rows(words, starts))
         rows = Rows.empty().extended(np.arange(count), [b""] * count)
-        return cls(State(0, count, count, 0, 0, 0), metric, vectors, rows, 0)
+        return cls(State(0, count, count, len(words), 0, 0, 0), form, words, starts, rows, 0)
 
     @functools.cached_property
     def status(self) -> Status:
@@ -61,9 +68,14 @@ class Snapshot:
         return Status(self.state.rows - self.deaths, self.state.written, hasher, self.calibration, self.has_giants)
 
     @functools.cached_property
+    def vectors(self) -> Vectors | SetRows:
+        return self.form.rows(self.words[: self.state.words], self.starts)
+
+    @functools.cached_property
     def items(self) -> Items:
-        rows = self.rows
-        return Items(self.vectors[: self.state.rows], rows.live, rows.id_text, rows.id_starts, METRICS[self.metric])
+        rows, width = self.rows, 1 if isinstance(self.vectors, SetRows) else self.form.width
+        vectors = self.words[: self.state.words].view(np.float32).reshape(-1, width)
+        return Items(vectors, rows.live, rows.id_text, rows.id_starts, self.starts, METRICS[self.form.metric])
 
     @functools.cached_property
     def everything(self) -> Selection:
@@ -75,11 +87,19 @@ class Snapshot:
         assert self.index and self.postings
         return self.index.scan_cost(self.postings)
 
+    @functools.cached_property
+    def _scan_is_faster(self) -> bool:
+        """Bits are compared so fast that counting votes pays only where a query's lists hold few of the items."""
+        if self.form.metric != "hamming" or not self.postings:
+            return False
+        sizes, rows = self.postings.sizes.astype(np.float64), max(1, self.state.rows)
+        return bool(VOTING + VOTE * (sizes @ sizes) / rows > BIT_WORD * self.state.words)
+
     def indexed(self, rows: Indices, is_a_job: bool = False) -> "Snapshot":
         """With entries for these rows added to the postings."""
         if not ((index := self.index) and self.postings and len(rows)):
             return self
-        parts = [rows[part] for part in chunks(len(rows), max(256, self.vectors.shape[1]), 1 << 21)]
+        parts = [rows[part] for part in chunks(len(rows), max(256, self.form.width), 1 << 21)]
         steps = reporting("hashing", parts) if is_a_job else parts
         laid_out = [index.lay_out(index.hasher.encode(self.vectors[part]), part) for part in steps]
         return replace(self, postings=self.postings.added(laid_out))
@@ -100,13 +120,13 @@ class Snapshot:
 
     def effort(self, ask: Ask, selection: Selection | None = None) -> Effort | None:
         """None where the search must be exact, or is faster so, as few items are selected."""
-        key = ask.k, ask.recall, ask.candidates, ask.needs_care
-        if key not in self._efforts:
+        if (key := ask.kind) not in self._efforts:
             if len(self._efforts) > 1000:
                 return self.status.effort(ask)
-            self._efforts[key] = self.status.effort(ask)
+            effort = self.status.effort(ask)
+            self._efforts[key] = None if self._scan_is_faster and not ask.candidates else effort
         if (effort := self._efforts[key]) and selection:
-            exact_cost = selection.count * PRICES.per_rerank(self.vectors.shape[1]) / 2  # its rows come in order
+            exact_cost = selection.count * PRICES.per_rerank(self.form.width) / 2  # its rows come in order
             if not exact_cost or exact_cost < self._scan_cost * min(
                 1, 0.02 + 0.015 * self.status.items / selection.count
             ):
@@ -114,10 +134,8 @@ class Snapshot:
         return effort
 
     def searcher(self, batch: int, ask: Ask, effort: Effort | None, selection: Selection | None) -> Searcher:
-        """It needs an effort or a selection."""
         if effort is None:
-            assert selection
-            return search_rows.bound(self.items, selection.rows, ask.k)
+            return exact.searcher(self.items, selection, ask.k)
         assert self.index and self.postings
         course = Course(ask.k, ask.steering_k, effort, ask.candidates, ask.explanation)
         return self.index.searcher(selection.items if selection else self.items, self.postings, batch, course)
@@ -128,7 +146,7 @@ class Snapshot:
 
     def nearest(
         self,
-        queries: Floats,
+        queries: Vectors,
         ask: Ask,
         effort: Effort | None,
         skips: Skips = NO_SKIPS,
@@ -141,12 +159,14 @@ class Snapshot:
             ask = ask._replace(k=k)
         if k == 0 or count == 0:
             return np.empty((count, k)), np.empty((count, k), np.int32), np.empty(0, np.uint8)
-        if (workers := min(ask.threads or CORES, CORES, count // (16 if effort else 4))) > 1:
+        workers = max(1, min(ask.threads or CORES, CORES, count // (16 if effort else 4)))
+        most = exact.BATCH if self.form.is_dense and not effort else 256
+        if workers > 1 or count > (exact.BATCH if self.form.is_dense else most):
 
             def search(part: slice) -> Results:
                 return self.nearest(queries[part], ask._replace(threads=1), effort, skips[part], selection, complete)
 
-            parts = in_parallel(search, chunks(count, 1, min(256, -(-count // workers))), workers)
+            parts = in_parallel(search, chunks(count, 1, min(most, -(-count // workers))), workers)
             distances, rows, text = map(np.concatenate, zip(*parts, strict=True))
             return distances, rows, text
         if effort is None:
@@ -158,13 +178,32 @@ class Snapshot:
             text = np.asarray(id_text.run(self.items, rows))
         return distances, rows, text
 
-    def _exactly(self, queries: Floats, ask: Ask, skips: Skips, selection: Selection | None) -> Results:
-        if (queries.size + 32) * (selection.count if selection else self.state.rows) > patience_for(ask.hurried):
+    def within(
+        self, queries: Vectors, radius: float, selection: Selection | None, threads: int | None
+    ) -> Iterator[tuple[Indices, NDArray[np.float64], NDArray[np.int32]]]:
+        """The query, distance and row of all pairs in range, exactly, some at a time."""
+
+        def search(part: slice) -> Results:
+            return exact.nearest(self.items, selection, queries[part], NO_SKIPS, RANGE_DEPTH, radius)
+
+        workers = min(threads or CORES, CORES)
+        parts = chunks(len(queries), 1, min(exact.BATCH if self.form.is_dense else 256, len(queries) // workers + 1))
+        for group in (parts[start : start + workers] for start in range(0, len(parts) * bool(len(queries)), workers)):
+            for part, (distances, rows, _) in zip(group, in_parallel(search, group, workers), strict=True):
+                is_full = distances[:, -1] <= radius
+                owners, places = np.nonzero((distances <= radius) & ~is_full[:, None])
+                yield part.start + owners, distances[owners, places], rows[owners, places]
+                for i in part.start + np.flatnonzero(is_full):
+                    chosen = (selection or self.everything).rows
+                    found = distances_of.run(self.items, chosen, typed(queries[i : i + 1]))
+                    yield np.full((is_in := found <= radius).sum(), i), found[is_in], chosen[is_in]
+
+    def _exactly(self, queries: Vectors, ask: Ask, skips: Skips, selection: Selection | None) -> Results:
+        if (len(queries) * self.form.width + 32 * self.form.is_dense) * (
+            selection.count if selection else self.state.rows
+        ) > patience_for(ask.hurried):
             raise WouldBlock
         if ask.explanation:
             measured = selection.count if selection else self.status.items
             ask.explanation.add("exact", 0, measured, measured)
-        if selection and len(queries) < FEW_QUERIES:
-            return self.searcher(len(queries), ask, None, selection)(queries, skips, sys.maxsize)
-        results: Results = search_exactly.run(selection.items if selection else self.items, queries, skips, ask.k)
-        return results
+        return exact.nearest(self.items, selection, queries, skips, ask.k)

@@ -9,17 +9,18 @@ from pathlib import Path
 
 import numpy as np
 
+from lshknn.engines.embedded.exact import FEW_QUERIES
 from lshknn.engines.embedded.files import DROPPED, UNALIASED, map_signal, sync_folder
 from lshknn.engines.embedded.folder import Folder
-from lshknn.engines.embedded.indexes import PRICES, index_for
-from lshknn.engines.embedded.kernels.exact import distances_of
+from lshknn.engines.embedded.indexes import NO_SKIPS, PRICES, index_for
+from lshknn.engines.embedded.kernels.exact import distances_of, search_rows
 from lshknn.engines.embedded.kernels.masks import among, bounded
-from lshknn.engines.embedded.kernels.results import id_text
 from lshknn.engines.embedded.snapshot import Snapshot
 from lshknn.engines.embedded.sqlite import FORMAT, SqliteFile, unavailable
 from lshknn.engines.embedded.table import EmbeddedTable
 from lshknn.engines.protocol import Ask, Table, WouldBlock, check_unaliased, is_a_collection, no_alias, no_collection
 from lshknn.errors import InvalidInput, NotFound, Unavailable
+from lshknn.forms import form_of
 from lshknn.hashing.base import Effort
 from lshknn.hashing.model import FAMILIES
 from lshknn.values import Settings
@@ -142,15 +143,16 @@ class EmbeddedEngine:
 
     def warm_up(self) -> None:
         """Compile or load every kernel, then open every collection."""
-        vectors = np.eye(2, dtype=np.float32)
-        snapshot = Snapshot.of(vectors, "l2")
-        id_text.run(snapshot.items, snapshot.nearest(vectors, Ask(1), None)[1])
-        snapshot.nearest(vectors, Ask(1), None, selection=snapshot.everything)
+        vectors, form = np.eye(FEW_QUERIES, dtype=np.float32), form_of(FEW_QUERIES, "l2")
+        snapshot = Snapshot.of(form.flat(vectors), form)
+        for count in (1, len(vectors)):
+            snapshot.nearest(vectors[:count], Ask(1, threads=1), None)
+        search_rows.run(snapshot.items, snapshot.everything.rows, 1, vectors, NO_SKIPS, 0)
         distances_of.run(snapshot.items, snapshot.everything.rows, vectors)
         bounded.run(np.zeros(1), np.zeros(1, np.int32), 0.0, True)
         among.run(*[np.zeros(1, np.int32)] * 3, np.zeros(1, np.uint8))
-        for family in FAMILIES.values():
-            index = index_for(family.fit(vectors, "l2", 2, family.takes(), PRICES))
+        for family in map(FAMILIES.__getitem__, ("cells", "hyperplanes", "ivf")):  # one for each kind of index
+            index = index_for(family.fit(vectors, form, len(vectors), family.takes(), PRICES))
             snapshot.rehashed(index).nearest(vectors, Ask(1), Effort(1.0, 1.0))
         for name in self.names():
             with contextlib.suppress(NotFound, Unavailable):  # a damaged one reports that when it is used

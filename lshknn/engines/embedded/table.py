@@ -1,7 +1,6 @@
 """The reads and writes of one collection."""
 
 import contextlib
-import itertools
 from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
@@ -12,7 +11,7 @@ from lshknn import metadata as meta
 from lshknn.engines.embedded import upkeep
 from lshknn.engines.embedded.files import VectorFile
 from lshknn.engines.embedded.folder import Commit, Folder
-from lshknn.engines.embedded.indexes import NO_SKIPS, Skips
+from lshknn.engines.embedded.indexes import NO_SKIPS, Skips, typed
 from lshknn.engines.embedded.kernels.exact import distances_of
 from lshknn.engines.embedded.kernels.results import Results, id_text
 from lshknn.engines.embedded.ledger import Ledger, Record
@@ -21,13 +20,14 @@ from lshknn.engines.embedded.selection import Selection
 from lshknn.engines.embedded.shortcut import shortcut
 from lshknn.engines.embedded.snapshot import Snapshot
 from lshknn.engines.embedded.view import EmbeddedView
-from lshknn.engines.protocol import Ask, Claim, Found, Shortcut, WouldBlock
+from lshknn.engines.protocol import Ask, Claim, Found, Pairs, Shortcut, WouldBlock
 from lshknn.errors import InvalidInput
 from lshknn.filters.conditions import Condition
 from lshknn.filters.words import strings, words_in
+from lshknn.hashing.base import chunks
 from lshknn.metadata import Metadata
 from lshknn.values import Item, Times, stored_items
-from lshknn.vectors import Floats
+from lshknn.vectors import Numbers, Vectors
 
 
 class EmbeddedTable:
@@ -36,7 +36,7 @@ class EmbeddedTable:
     def __init__(self, name: str, folder: Folder) -> None:
         self.name, self.folder, self.settings = name, folder, folder.settings
 
-    def search(self, queries: Floats, ask: Ask) -> Found:
+    def search(self, queries: Vectors, ask: Ask) -> Found:
         if not ask.metadata:  # then a transaction is needed only to bring something up to date
             snapshot, where = self.folder.current(ask.hurried), ask.where
             try:
@@ -56,14 +56,17 @@ class EmbeddedTable:
             skips = rows[selection.holds(rows)] if selection else rows
             return _search(snapshot, ledger, selection, snapshot.vectors[rows], ask, skips)
 
-    def within(self, query: Floats, radius: float, where: Condition | None) -> list[tuple[float, str]]:
-        with self.folder.select(where) as (snapshot, _, selection):
-            rows = (selection or snapshot.everything).rows
-        distances = distances_of.run(snapshot.items, rows, query[None])
-        ids = _ids(snapshot, rows[distances <= radius])
-        return list(zip(distances[distances <= radius].tolist(), ids, strict=True))
+    def is_exact(self, ask: Ask) -> bool:
+        with self.folder.select(ask.where) as (snapshot, _, selection):
+            return snapshot.effort(ask, selection) is None
 
-    def matching(self, query: Floats, words: Sequence[str], radius: float, ask: Ask) -> Found:
+    def within(self, queries: Vectors, radius: float, ask: Ask) -> Iterator[Pairs]:
+        with self.folder.select(ask.where) as (snapshot, _, selection):
+            pass
+        for owners, distances, rows in snapshot.within(queries, radius, selection, ask.threads):
+            yield Pairs(owners, distances, _ids(snapshot, rows))
+
+    def matching(self, query: Numbers, words: Sequence[str], radius: float, ask: Ask) -> Found:
         with self.folder.select(ask.where) as (snapshot, ledger, selection):
             best, scanned, measured = list[tuple[float, float, str, int]](), 0, 0
             with contextlib.closing(ledger.matching(words)) as parts:
@@ -73,7 +76,7 @@ class EmbeddedTable:
                     serials, ranks = map(np.array, zip(*part, strict=True))
                     rows = snapshot.rows.find(serials).astype(np.int32)
                     passing = np.flatnonzero((selection or snapshot.everything).holds(rows))
-                    distances = distances_of.run(snapshot.items, rows[passing], query[None])
+                    distances = distances_of.run(snapshot.items, rows[passing], typed(query[None]))
                     found = (
                         ranks[passing].tolist(),
                         distances.tolist(),
@@ -91,7 +94,7 @@ class EmbeddedTable:
     def shortcut(self, ask: Ask) -> Shortcut:
         return shortcut(self.folder, ask)
 
-    def request(self, query: Floats, ask: Ask) -> NoReturn:
+    def request(self, query: Numbers, ask: Ask) -> NoReturn:
         raise InvalidInput("es_query is for a collection in a cluster, and this one is in a folder")
 
     def count(self, where: Condition | None) -> int:
@@ -110,6 +113,12 @@ class EmbeddedTable:
                     rows = snapshot.rows.find([serial for serial, _ in part])
                     ids += [part[i][1] for i in np.flatnonzero((selection or snapshot.everything).holds(rows))]
             return _items(snapshot, ledger.records(ids[:limit]))
+
+    def vectors(self, where: Condition | None) -> Iterator[tuple[list[str], Vectors]]:
+        with self.folder.select(where) as (snapshot, _, selection):
+            rows = (selection or snapshot.everything).rows
+        for part in chunks(len(rows), max(256, snapshot.form.width)) if len(rows) else ():
+            yield _ids(snapshot, rows[part]), snapshot.vectors[rows[part]]
 
     def some_ids(self, size: int) -> list[str]:
         rows = (snapshot := self.folder.current()).everything.rows
@@ -131,7 +140,7 @@ class EmbeddedTable:
         upkeep.tidy(self.folder, sweep=self.is_untidy())
 
     def upsert(
-        self, ids: Sequence[str], vectors: Floats, metadata: Sequence[Metadata | None] | None, times: Times, wait: bool
+        self, ids: Sequence[str], vectors: Vectors, metadata: Sequence[Metadata | None] | None, times: Times, wait: bool
     ) -> None:
         texts = [meta.dumps(entry) for entry in metadata] if metadata else [None] * len(ids)
         words = [words_in(entry) for entry in metadata or ()]
@@ -140,14 +149,14 @@ class EmbeddedTable:
             self._store(commit, ids, vectors, texts, words)
             commit.ledger.set_times(first, times)
 
-    def merge(self, ids: Sequence[str], vectors: Floats, patches: Sequence[Metadata], wait: bool) -> None:
+    def merge(self, ids: Sequence[str], vectors: Vectors, patches: Sequence[Metadata], wait: bool) -> None:
         last = {id: i for i, id in enumerate(ids)}
         with self._writing() as commit:
             snapshot, records = self.folder.as_of(commit), commit.ledger.records(list(last))
             changes = meta.patched(dict.fromkeys(last) | {r.id: r.metadata for r in records}, ids, patches)
             stored = snapshot.vectors[snapshot.rows.find([record.serial for record in records])]
-            is_same = (stored == vectors[[last[record.id] for record in records]]).all(axis=1)
-            unmoved = list(itertools.compress(records, is_same))
+            pairs = zip(records, stored, strict=True)
+            unmoved = [record for record, row in pairs if row.tobytes() == vectors[last[record.id]].tobytes()]
             _edit(commit, unmoved, changes)
             for record in unmoved:
                 del last[record.id]
@@ -183,13 +192,15 @@ class EmbeddedTable:
         upkeep.tidy(self.folder)
 
     def _store(
-        self, commit: Commit, ids: Sequence[str], vectors: Floats, texts: Sequence[bytes | None], words: Sequence[str]
+        self, commit: Commit, ids: Sequence[str], vectors: Vectors, texts: Sequence[bytes | None], words: Sequence[str]
     ) -> None:
-        state = commit.state
-        VectorFile(self.folder.path, state.epoch, self.settings.dim).append(state.rows, vectors)
+        state, flat = commit.state, self.settings.form.flat(vectors)
+        VectorFile(self.folder.path, state.epoch, self.settings.dim).append(state.words, flat)
         commit.ledger.upsert(state.written, ids, texts)
         commit.ledger.set_words(entry for entry in enumerate(words, state.written) if entry[1])
-        commit.state = state._replace(written=state.written + len(ids), rows=state.rows + len(ids))
+        commit.state = state._replace(
+            written=state.written + len(ids), rows=state.rows + len(ids), words=state.words + len(flat)
+        )
 
 
 def _edit(commit: Commit, records: list[Record], changes: dict[str, meta.Change]) -> None:
@@ -200,7 +211,7 @@ def _edit(commit: Commit, records: list[Record], changes: dict[str, meta.Change]
 
 
 def _search(
-    snapshot: Snapshot, ledger: Ledger | None, selection: Selection | None, queries: Floats, ask: Ask, skips: Skips
+    snapshot: Snapshot, ledger: Ledger | None, selection: Selection | None, queries: Vectors, ask: Ask, skips: Skips
 ) -> Found:
     if ask.explanation and selection and not ask.explanation.plan:
         ask.explanation.matches = selection.count
@@ -213,7 +224,8 @@ def _found(snapshot: Snapshot, ledger: Ledger | None, results: Results, ask: Ask
     (distances, rows, text), metadata = results, None
     if ledger and ask.metadata:
         metadata = meta.loads(ledger.metadata(snapshot.rows.serials[rows.ravel()].tolist(), ask.hurried))
-    return Found(distances, split_ids(text), metadata, snapshot.vectors[rows.ravel()] if ask.vectors else None)
+    vectors = snapshot.form.shown(snapshot.vectors[rows.ravel()]) if ask.vectors else None
+    return Found(distances, split_ids(text), metadata, vectors)
 
 
 def _ids(snapshot: Snapshot, rows: NDArray[np.int32]) -> list[str]:
@@ -221,5 +233,5 @@ def _ids(snapshot: Snapshot, rows: NDArray[np.int32]) -> list[str]:
 
 
 def _items(snapshot: Snapshot, records: list[Record]) -> list[Item]:
-    vectors = snapshot.vectors[snapshot.rows.find([record.serial for record in records])]
+    vectors = snapshot.form.shown(snapshot.vectors[snapshot.rows.find([record.serial for record in records])])
     return stored_items([(r.id, v, r.metadata, r.created, r.updated) for r, v in zip(records, vectors, strict=True)])

@@ -50,9 +50,10 @@ def _compact(folder: Folder) -> None:
         if not _worth_compacting(old := folder.as_of(commit)):
             return
         alive = old.rows.alive()
-        kept, rows, dim = np.flatnonzero(alive), old.rows.compacted(), folder.settings.dim
-        commit.state = state = commit.state._replace(rows=len(kept), epoch=commit.state.version)
-        VectorFile(folder.path, state.epoch, dim).create(old.vectors[kept[part]] for part in chunks(len(kept), dim))
+        kept, rows, form, epoch = np.flatnonzero(alive), old.rows.compacted(), old.form, commit.state.version
+        parts = (form.flat(old.vectors[kept[part]]) for part in chunks(len(kept), form.width))
+        words = VectorFile(folder.path, epoch, form.dim).create(parts)
+        commit.state = state = commit.state._replace(rows=len(kept), words=words, epoch=epoch)
         commit.ledger.set_blob("kept", rows.serials.astype("<i8").tobytes())
         commit.ledger.forget_deaths()
         postings = old.postings and old.postings.renumbered(np.where(alive, np.cumsum(alive) - 1, -1))

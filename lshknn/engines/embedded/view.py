@@ -13,7 +13,7 @@ from lshknn.engines.embedded.snapshot import Snapshot
 from lshknn.engines.protocol import Sample, Status
 from lshknn.hashing.base import Effort, Hasher, Step, lengths
 from lshknn.hashing.calibration import Calibration
-from lshknn.vectors import Floats
+from lshknn.vectors import Floats, Vectors
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class EmbeddedView:
     folder: Folder
     snapshot: Snapshot
     new_hasher: Hasher | None = None
-    new_queries: Floats | None = None
+    new_queries: Vectors | None = None
     prices = PRICES
 
     @property
@@ -38,21 +38,21 @@ class EmbeddedView:
     def lengths(self) -> Floats:
         return lengths(self.snapshot.items.vectors)[self.snapshot.rows.alive()]
 
-    def queries(self) -> Floats | None:
+    def queries(self) -> Vectors | None:
         if self.new_hasher:
             return self.new_queries
         with self.folder.transaction("BEGIN") as ledger:
             data = ledger.blob("queries")
-        return np.frombuffer(data, "<f4").reshape(-1, self.folder.settings.dim) if data else None
+        return self.snapshot.form.from_bytes(data) if data else None
 
     def trial(self, items: Sample, k: int, effort: Effort | None) -> NDArray[np.float64]:
         return self.snapshot.trial(items, k, effort)
 
     def next_efforts(self, effort: Effort | None, recall: float, k: int) -> dict[str, Step]:
         assert self.status.hasher
-        return self.status.hasher.next_efforts(effort, recall, k, self.status.items)
+        return self.status.hasher.next_efforts(effort, recall, k, self.status.items, PRICES)
 
-    def rehashed(self, hasher: Hasher, queries: Floats | None) -> "EmbeddedView":
+    def rehashed(self, hasher: Hasher, queries: Vectors | None) -> "EmbeddedView":
         now = self.folder.current()
         now = replace(now, state=now.state._replace(generation=self.snapshot.state.generation))
         return EmbeddedView(self.folder, now.rehashed(index_for(hasher)), hasher, queries)
@@ -69,7 +69,7 @@ class EmbeddedView:
             if hasher:
                 snapshot = snapshot.carried_to(self.folder.as_of(commit), is_a_job=False)
                 commit.ledger.set_blob("hasher", document)
-                commit.ledger.set_blob("queries", None if queries is None else queries.astype("<f4").tobytes())
+                commit.ledger.set_blob("queries", None if queries is None else snapshot.form.flat(queries).tobytes())
                 # Random, so that the checkpoint of a fit that never committed cannot pass for that of the next.
                 state = state._replace(generation=1 + secrets.randbits(62))
                 # Every process, this one too, switches over by loading the checkpoint, and hashes nothing again.

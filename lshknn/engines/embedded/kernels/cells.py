@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from lshknn.engines.embedded.kernels.compiler import Box, Kernel, inline, outline
-from lshknn.engines.embedded.kernels.rerank import DOT, Array, Best, Items, Query, is_valid, rerank, skip_of
-from lshknn.engines.embedded.kernels.results import RERANKED, Results, unfilled, with_ids
+from lshknn.engines.embedded.kernels.rerank import DOT, Array, Best, Items, Query, is_valid, skip_of
+from lshknn.engines.embedded.kernels.results import Results, unfilled, with_ids
 from lshknn.engines.embedded.kernels.routing import BLUR, LENGTH, TAIL, Queue, Router, route, routing_space, take_cell
 from lshknn.engines.embedded.kernels.scan import AHEAD, Lists, Probe, new_run, scan
-from lshknn.engines.embedded.kernels.shortlist import clear, limit, new_shortlist, prune
+from lshknn.engines.embedded.kernels.shortlist import clear, limit, new_shortlist, prune, settle
 from lshknn.engines.embedded.kernels.simd import at, f32, i64, prefetch
 
 
@@ -55,12 +55,7 @@ def _search(parts: Any, queries: Array, skips: Array, patience: int, distances: 
             if unspent < 0 or (is_too_far and rank >= stretch * fruitful and not probes):
                 break
             cell, current = following, score
-        count = prune(short, count)
-        if unspent < count * queries.shape[1]:
-            best.distances[:] = np.inf
-        else:
-            run.tally[RERANKED] += count
-            rerank(items, short.rows, count, query, best)
+        settle(items, short, prune(short, count), unspent, query, best)
 
 
 @Kernel
@@ -73,15 +68,15 @@ def prepare(
     depth: int,
     probes: int,
     effort: tuple[float, float, float],
-) -> Box:
+) -> tuple[Box, Array]:
     """Set up searches for the k nearest of the candidates within the margin of the best `depth` estimates.
 
     They probe so many cells, or if that is 0, as far as the effort says. The box holds working memory, sized for calls
-    of `batch` queries, so it serves one thread at a time.
+    of `batch` queries, so it serves one thread at a time. Their tally comes with it.
     """
     memory = routing_space(router, batch), new_run(lists.centroids.shape[1]), new_shortlist(depth)
     reach, margin, stretch = effort
-    return Box((items, router, lists, k, probes, reach, f32(margin), stretch) + memory)  # noqa: RUF005
+    return Box((items, router, lists, k, probes, reach, f32(margin), stretch) + memory), memory[2].tally  # noqa: RUF005
 
 
 @Kernel
@@ -91,8 +86,3 @@ def search_cells(box: Box, queries: Array, skips: Array, patience: int) -> Resul
     distances, rows = unfilled(len(queries), parts[3])
     _search(parts, queries, skips, patience, distances, rows)
     return with_ids(parts[0], distances, rows)
-
-
-@Kernel
-def tally_of(box: Box) -> Array:
-    return box.contents[9].tally  # type: ignore[no-any-return]

@@ -14,7 +14,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # numba notices a change to a kernel's own file alone, not to the helpers and constants compiled into it.
 _PACKAGE = Path(__file__).parents[3]
-_SOURCES = sorted([*Path(__file__).parent.glob("*.py"), *(_PACKAGE / "hashing").glob("*.py"), _PACKAGE / "limits.py"])
+_SOURCES = sorted([*Path(__file__).parent.glob("*.py"), *(_PACKAGE / "hashing").glob("*.py")])
+_SOURCES += [_PACKAGE / "forms.py", _PACKAGE / "limits.py"]
 _FINGERPRINT = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}

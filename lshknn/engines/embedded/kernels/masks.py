@@ -4,7 +4,7 @@ import numpy as np
 
 from lshknn.engines.embedded.kernels.compiler import Kernel
 from lshknn.engines.embedded.kernels.rerank import Array
-from lshknn.engines.embedded.kernels.simd import at, at_most, i64, load, lowest_bit, splat
+from lshknn.engines.embedded.kernels.simd import at, at_most, i64, load, long_at, lowest_bit, popcount, splat
 
 
 @Kernel
@@ -40,13 +40,10 @@ def bounded(values: Array, more_rows: Array, bound: float, is_lower: bool) -> Ar
 
 @Kernel
 def set_count(words: Array) -> int:
-    """Of the bits in 32-bit words, summed in ever wider fields."""
+    """Of the bits in 64-bit words."""
     count = 0
     for i in range(len(words)):
-        word = i64(at(words, i))
-        word -= word >> 1 & 0x55555555
-        word = (word & 0x33333333) + (word >> 2 & 0x33333333)
-        count += ((word + (word >> 4)) & 0x0F0F0F0F) * 0x01010101 >> 24 & 0xFF
+        count += popcount(long_at(words, i))
     return count
 
 

@@ -6,28 +6,41 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lshknn.engines.embedded.kernels.compiler import inline, outline
-from lshknn.engines.embedded.kernels.simd import at, doubles, i64, load, prefetch, prefetch_once, splat, total
+from lshknn.engines.embedded.kernels.simd import (
+    at,
+    doubles,
+    i64,
+    load,
+    popcount,
+    prefetch,
+    prefetch_once,
+    splat,
+    total,
+    word_at,
+)
+from lshknn.forms import END
 from lshknn.limits import NORM
 
 Array = NDArray[Any]
-L2, COSINE, DOT = range(3)
-METRICS = {"l2": L2, "cosine": COSINE, "dot": DOT}
+L2, COSINE, DOT, HAMMING, JACCARD = range(5)
+METRICS = {"l2": L2, "cosine": COSINE, "dot": DOT, "hamming": HAMMING, "jaccard": JACCARD}
 ID_END = 0xFF  # no UTF-8 text holds this byte
 
 
 class Items(NamedTuple):
     """The stored items of one snapshot, by row."""
 
-    vectors: Array  # float32, rows × dim
+    vectors: Array  # rows × width, as forms.py lays them out but typed float32; under jaccard, all words × 1
     live: Array  # uint8, one bit a row, lowest first: clear for rows that were deleted or replaced
     id_text: Array  # uint8: each row's id in UTF-8, then ID_END
     id_starts: Array  # int64, rows + 1: offsets into id_text
+    starts: Array  # int64, under jaccard rows + 1: offsets into vectors
     metric: int
 
 
 class Query(NamedTuple):
-    vector: Array  # float64, dim
-    square: float  # |vector|²
+    vector: Array  # float64, width: the numbers, or the values of the words
+    square: float  # |vector|², or under jaccard its size
     skip: int  # a row to leave out, or -1
 
 
@@ -41,6 +54,16 @@ class Best(NamedTuple):
 @inline
 def is_live(items: Items, row: int) -> Any:
     return at(items.live, row >> 3) >> (row & 7) & 1
+
+
+@inline
+def row_count(items: Items) -> int:
+    return len(items.id_starts) - 1
+
+
+@inline
+def unsigned(array: Array, index: int) -> Any:
+    return i64(word_at(array, index)) & END
 
 
 @inline
@@ -70,8 +93,25 @@ def products(vectors: Array, row: int, query: Array) -> tuple[float, float]:
     return product, square
 
 
+@outline
+def _set_distance(items: Items, row: int, query: Query) -> Any:
+    words, wanted, count = items.vectors, query.vector, 0
+    if items.metric == HAMMING:
+        for j in range(len(wanted)):
+            count += popcount(unsigned(words, row * len(wanted) + j) ^ i64(at(wanted, j)))
+        return np.float64(count)
+    start, end = at(items.starts, row), at(items.starts, row + 1) - 1
+    i, j = start, 0
+    while i < end:  # a merge; the query's END is above every position
+        x, q = unsigned(words, i), i64(at(wanted, j))
+        count, i, j = count + (x == q), i + (x <= q), j + (x >= q)
+    return 1.0 - count / (end - start + query.square - count)
+
+
 @inline
 def distance(items: Items, row: int, query: Query) -> Any:
+    if items.metric >= HAMMING:
+        return _set_distance(items, row, query)
     if items.metric != L2:
         product, square = products(items.vectors, row, query.vector)
         if items.metric == DOT:
@@ -91,8 +131,14 @@ def distance(items: Items, row: int, query: Query) -> Any:
 
 
 @inline
-def read_query(queries: Array, i: int, vector: Array) -> float:
+def read_query(queries: Array, i: int, metric: int, vector: Array) -> float:
     """Widen a query into `vector`. Return its square, summed as an item's is so that a copy is at distance 0."""
+    if metric >= HAMMING:
+        size = 0.0
+        for j in range(len(vector)):
+            vector[j] = unsigned(queries, i * len(vector) + j)
+            size += vector[j] != END
+        return size
     for j in range(len(vector)):
         vector[j] = queries[i, j]
     return products(queries, i, vector)[1]
@@ -132,14 +178,8 @@ def rerank(items: Items, rows: Array, count: int, query: Query, best: Best) -> N
         if i + ahead < count:
             row = i64(at(rows, i + ahead))
             prefetch(items.id_starts, row)
+            start = at(items.starts, row) if items.metric == JACCARD else row * dim
             for j in range(0, min(dim, 1024), 16):
-                prefetch_once(items.vectors, row * dim + j)
+                prefetch_once(items.vectors, start + j)
         if i >= 0:
             offer(items, i64(at(rows, i)), query, best)
-
-
-@outline
-def offer_all(items: Items, query: Query, best: Best) -> None:
-    for row in range(len(items.vectors)):
-        if is_live(items, row):
-            offer(items, row, query, best)

@@ -90,19 +90,16 @@ def routing_space(router: Router, queries: int) -> Routed:
 
 
 @inline
-def _place(router: Router, vector: Array, square: float, metric: int, placed: Array, shorts: Array) -> Any:
+def place(mean: Array, gain: float, vector: Array, square: float, metric: int, placed: Array) -> Any:
     """Do what Space.queries does, and return the length of the result."""
     scale = 1.0 if metric == L2 else 1.0 / max(np.sqrt(square), 1e-300)
-    shift, gain = (0.0, 1.0) if metric == DOT else (1.0, router.gain)
+    shift, gain = (0.0, 1.0) if metric == DOT else (1.0, gain)
     for j in range(len(vector)):
-        placed[j] = min(max((vector[j] * scale - shift * router.mean[j]) * gain, -CLIP), CLIP)
+        placed[j] = min(max((vector[j] * scale - shift * mean[j]) * gain, -CLIP), CLIP)
     squares = splat(f32(0))
     for j in range(0, len(placed), 16):
         squares = squares + load(placed, j) * load(placed, j)
-    length = max(np.sqrt(total(squares)), f32(1e-18))
-    for j in range(0, len(placed), 16):
-        store_levels(shorts, j, rounded(load(placed, j) * (f32(UNIT) / length)))
-    return length
+    return max(np.sqrt(total(squares)), f32(1e-18))
 
 
 @inline
@@ -125,8 +122,11 @@ def route(router: Router, queries: Array, metric: int, weight: Any, routed: Rout
     """Project the queries, and score each cell as weight × its length − 2 point·centroid."""
     facts, width, padded = routed.facts, routed.points.shape[1], len(router.units)
     for i in range(len(queries)):
-        routed.squares[i] = square = read_query(queries, i, routed.vectors[i])
-        facts[i, LENGTH] = _place(router, routed.vectors[i], square, metric, routed.placed[i], routed.shorts[i])
+        routed.squares[i] = square = read_query(queries, i, metric, routed.vectors[i])
+        placed = routed.placed[i]
+        facts[i, LENGTH] = length = place(router.mean, router.gain, routed.vectors[i], square, metric, placed)
+        for j in range(0, len(placed), 16):
+            store_levels(routed.shorts[i], j, rounded(load(placed, j) * (f32(UNIT) / length)))
     _project(router, routed, len(queries))
     for i in range(len(queries)):
         levels = quantise(routed.points[i], routed.points[i], 0, f32(0), PEAK, routed.bytes[i])

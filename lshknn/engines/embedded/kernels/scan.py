@@ -10,9 +10,9 @@ import numpy as np
 
 from lshknn.engines.embedded.kernels.compiler import allocating, inline
 from lshknn.engines.embedded.kernels.dots import dots2, dots4, quantise, safe_peak
-from lshknn.engines.embedded.kernels.rerank import DOT, Array, Best, Items, Query, is_live, rerank
-from lshknn.engines.embedded.kernels.results import LISTS, RERANKED, SCANNED
-from lshknn.engines.embedded.kernels.shortlist import Shortlist, admit, limit, prune
+from lshknn.engines.embedded.kernels.rerank import DOT, Array, Best, Items, Query
+from lshknn.engines.embedded.kernels.results import LISTS, SCANNED
+from lshknn.engines.embedded.kernels.shortlist import Shortlist, admit, limit, make_room
 from lshknn.engines.embedded.kernels.simd import (
     at,
     at_most,
@@ -21,7 +21,6 @@ from lshknn.engines.embedded.kernels.simd import (
     i64,
     load,
     lower,
-    lowest_bit,
     minimum,
     prefetch,
     put,
@@ -58,21 +57,13 @@ class Run(NamedTuple):
     """The blocks of a run that hold a possible candidate."""
 
     offsets: Array  # int64, RUN: where each starts in its list, in blocks
-    estimates: Array  # float32, 16: of the one in hand
     bounds: Array  # float32, RUN × 16
     query: Array  # int8, width: q − weight × centroid, quantised
-    tally: Array  # int64, 3: of all the searches that have used this
 
 
 @allocating
 def new_run(width: int) -> Run:
-    return Run(
-        np.empty(RUN, np.int64),
-        np.empty(16, f32),
-        np.empty(16 * RUN, f32),
-        np.empty(width, np.int8),
-        np.zeros(3, np.int64),
-    )
+    return Run(np.empty(RUN, np.int64), np.empty(16 * RUN, f32), np.empty(width, np.int8))
 
 
 @inline
@@ -112,8 +103,8 @@ def scan(
     first, size = i64(at(lists.starts, cell)), i64(at(lists.sizes, cell))
     length, onward = (size + 15) >> 4, i64(at(lists.starts, following))
     patience -= length * stride
-    run.tally[LISTS] += 1
-    run.tally[SCANNED] += size
+    short.tally[LISTS] += 1
+    short.tally[SCANNED] += size
     for begin in range(0, length if patience >= 0 else 0, RUN):
         found, most = 0, limit(short)
         for offset in range(begin, min(begin + RUN, length)):
@@ -144,23 +135,10 @@ def scan(
                 estimates = estimates + tails * tail_leeway
                 if twins:
                     bounds = minimum(bounds, (bounds - tail_square + tails * (tail_factor - tails)) * TWIN_FACTOR)
-                    store(run.bounds, 16 * i, bounds)
                     if margin == 0:  # a fixed number is reranked, so the twin must take one of their places
                         estimates = bounds
-            store(run.estimates, 0, estimates)
-            mask = at_most(bounds, limit(short)) & ((1 << min(size - 16 * offset, 16)) - 1)
-            while mask:
-                lane, mask = lowest_bit(mask), mask & (mask - 1)
-                row = i64(at(blocks, start + lane))
-                if is_live(items, row) and row != query.skip:
-                    count = admit(short, count, row, at(run.estimates, lane), at(run.bounds, 16 * i + lane))
-            if count > len(short.rows) - 16:
-                count = prune(short, count)
-                if count > len(short.rows) // 2:  # too many are too close to call: settle them now
-                    patience -= count * len(query.vector)
-                    if patience < 0:
-                        return 0, patience
-                    run.tally[RERANKED] += count
-                    rerank(items, short.rows, count, query, best)
-                    count = 0
+            count = admit(items, short, count, blocks, start, size - 16 * offset, estimates, bounds, query)
+            count, patience = make_room(items, short, count, patience, query, best)
+            if patience < 0:
+                return 0, patience
     return count, patience

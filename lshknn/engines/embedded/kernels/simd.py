@@ -166,6 +166,17 @@ def word_at(e: _Emitter, array: Any, index: Any) -> Any:
     return e.b.load(e.address(array, index, I32), align=1)
 
 
+@_primitive(types.int64)
+def long_at(e: _Emitter, array: Any, index: Any) -> Any:
+    """Likewise, 64 bits."""
+    return e.b.load(e.address(array, index, I64), align=1)
+
+
+@_primitive(types.int64)
+def popcount(e: _Emitter, long: Any) -> Any:
+    return e.b.ctpop(long)
+
+
 @_primitive(types.void)
 def store(e: _Emitter, array: Any, index: Any, lanes: Any) -> None:
     e.b.store(lanes, e.address(array, index, lanes.type), align=1)
@@ -198,6 +209,11 @@ def floats(e: _Emitter, ints: Any) -> Any:
 @_primitive(DOUBLES)
 def doubles(e: _Emitter, floats: Any) -> Any:
     return e.b.fpext(floats, e.llvm(DOUBLES))
+
+
+@_primitive(FLOATS)
+def as_floats(e: _Emitter, words: Any) -> Any:
+    return e.b.bitcast(words, e.llvm(FLOATS))
 
 
 @_primitive(FLOATS)
@@ -243,6 +259,12 @@ def smallest(e: _Emitter, values: Any) -> Any:
 def at_most(e: _Emitter, values: Any, limit: Any) -> Any:
     """A mask with a bit for each lane that is not above the limit."""
     return e.b.zext(e.b.bitcast(e.b.fcmp_ordered("<=", values, e.spread(limit, 1, e.types[0])), I16), I64)
+
+
+@_primitive(types.int64)
+def equal(e: _Emitter, words: Any, word: Any) -> Any:
+    """Likewise, for each lane that holds the word."""
+    return e.b.zext(e.b.bitcast(e.b.icmp_unsigned("==", words, e.spread(word, 1, INTS)), I16), I64)
 
 
 @_primitive(types.int64)

@@ -3,9 +3,19 @@
 import numpy as np
 
 from lshknn.engines.embedded.kernels.compiler import Kernel
-from lshknn.engines.embedded.kernels.rerank import Array, Best, Items, Query, is_live, read_query, rerank, skip_of
+from lshknn.engines.embedded.kernels.rerank import (
+    Array,
+    Best,
+    Items,
+    Query,
+    is_live,
+    read_query,
+    rerank,
+    row_count,
+    skip_of,
+)
 from lshknn.engines.embedded.kernels.results import Results, unfilled, with_ids
-from lshknn.engines.embedded.kernels.simd import i64
+from lshknn.engines.embedded.kernels.simd import at, equal, i64, load, lowest_bit, prefetch, put
 
 
 @Kernel
@@ -28,19 +38,27 @@ def search_votes(
     tables = tokens.shape[1]
     distances, rows = unfilled(len(queries), k)
     vector, tally = np.empty(queries.shape[1]), np.empty(tables + 1, np.int64)
-    votes, voted = np.zeros(len(items.vectors), np.uint16), np.empty(len(items.vectors) + 1, np.int32)
+    votes, voted = np.zeros(row_count(items), np.uint16), np.empty(row_count(items) + 1, np.int32)
     scanned = reranked = 0
     for i in range(len(queries)):
-        query, best = Query(vector, read_query(queries, i, vector), skip_of(skips, i)), Best(distances[i], rows[i])
+        query, best = (
+            Query(vector, read_query(queries, i, items.metric, vector), skip_of(skips, i)),
+            Best(distances[i], rows[i]),
+        )
         count = 0
         for table in range(tables):
-            for entry in range(sizes[i, table]):
-                block, lane = starts[i, table] + (entry >> 4), entry & 15
-                if blocks[block, 1, lane] == tokens[i, table]:
-                    row = blocks[block, 0, lane]
-                    voted[count] = row
-                    count += votes[row] == 0
-                    votes[row] += 1
+            first, size, token = 32 * i64(starts[i, table]), sizes[i, table], tokens[i, table]
+            for j in range(0, 128 if table + 1 < tables else 0, 16):
+                prefetch(blocks, 32 * i64(starts[i, table + 1]) + j)
+            for entry in range(0, size, 16):
+                prefetch(blocks, first + 2 * entry + 128)
+                prefetch(blocks, first + 2 * entry + 144)
+                mask = equal(load(blocks, first + 2 * entry + 16), token) & ((1 << min(size - entry, 16)) - 1)
+                while mask:
+                    row, mask = i64(at(blocks, first + 2 * entry + lowest_bit(mask))), mask & (mask - 1)
+                    put(voted, count, row)
+                    count += at(votes, row) == 0
+                    put(votes, row, at(votes, row) + 1)
 
         # Find the fewest votes that make the cut, and how many of the items with just that many do.
         tally[:] = 0
