@@ -57,17 +57,30 @@ def fashion_categories(cache):
     return train, test[:QUERIES]
 
 
+def fashion_test_set(cache):
+    """All 10,000, once the set has been loaded: their pixels and their categories."""
+    source = cache / "sources/fashion/usr/share/datasets/fashion-mnist"
+    pixels = read_idx(source / "t10k-images-idx3-ubyte.gz", 16).reshape(-1, 784)
+    return pixels.astype(np.float32), read_idx(source / "t10k-labels-idx1-ubyte.gz", 8)
+
+
+def glosses(share: Path) -> list[str]:
+    found = set()
+    for path in (share / "wordnet").glob("data.*"):
+        synsets = (line for line in path.read_text("latin1").splitlines() if "|" in line and not line.startswith(" "))
+        found.update(line.partition("|")[2].partition(";")[0].strip() for line in synsets)
+    return sorted(found)
+
+
 def wordnet(folder):
     """WordNet's definitions, embedded by all-MiniLM-L6-v2."""
     import onnxruntime
     from huggingface_hub import hf_hub_download
     from tokenizers import Tokenizer
 
-    glosses = set()
-    for path in (unpack_debian(folder, "wordnet-base") / "wordnet").glob("data.*"):
-        synsets = (line for line in path.read_text("latin1").splitlines() if "|" in line and not line.startswith(" "))
-        glosses.update(line.partition("|")[2].partition(";")[0].strip() for line in synsets)
-    texts = sorted(sorted(glosses), key=len)  # batches of like length need little padding
+    texts = sorted(
+        glosses(unpack_debian(folder, "wordnet-base")), key=len
+    )  # batches of like length need little padding
     tokenizer = Tokenizer.from_file(hf_hub_download("Xenova/all-MiniLM-L6-v2", "tokenizer.json"))
     tokenizer.enable_truncation(64)
     tokenizer.enable_padding()

@@ -87,3 +87,35 @@ for words in [[], *([name] for name in {[*main.commands]})]:
 assert not {{"numpy", "pydantic", "rich", "urllib3"}} & sys.modules.keys()
 """
     assert b"Usage" in subprocess.run([sys.executable, "-c", program], check=True, capture_output=True).stdout
+
+
+def test_analyses_print_tables_and_json(db, tmp_path):
+    shop = db["shop"]
+    shop.upsert("copy", VECTORS[7], {"price": 7})
+    assert command("duplicates", "shop", "--radius", 0, "--json") == [["7", "copy"]]
+    assert command("duplicates", "shop", "--radius", 0).splitlines()[1].split() == ["2", "7,", "copy"]
+
+    assert command("classify", "shop", "--id", 7, "--field", "price", "--json")["label"] == 7
+    assert command("classify", "shop", "--id", 7, "--field", "price").splitlines()[1].split() == ["7", "1.00"]
+    np.save(tmp_path / "queries.npy", VECTORS[:3])
+    results = command("classify", "shop", "--queries", tmp_path / "queries.npy", "--field", "price", "--json")
+    assert [result["label"] for result in results] == [0, 1, 2]
+
+    assert len(command("cluster", "shop", 4).splitlines()) == 5
+    clusters = command("cluster", "shop", 4, "--field", "group", "--json")
+    assert [cluster["size"] for cluster in clusters] == [shop.count({"group": n}) for n in range(4)]
+
+    assert command("neighbors", "shop", tmp_path / "near.csv", "-k", 2, "--json") == {"items": 601}
+    assert '"copy","1","7","0.0"' in (tmp_path / "near.csv").read_text().splitlines()
+
+    command("fit", "shop", "--family", "ivfpq", "nlist=8", "m=4", "bits=4")
+    hits = command("search", "shop", "--id", 7, "--nprobe", 2, "--candidates", 20, "--json")["hits"]
+    assert hits[0]["id"] == "copy"
+
+
+@pytest.mark.parametrize("db", ["folder"], indirect=True)
+def test_map_draws_a_picture_in_any_colours(db, tmp_path):
+    db["shop"].update(range(600), [{"weight": i / 7} for i in range(600)])
+    for number, flags in enumerate([["--clusters", 3], ["--color", "weight"], ["--color", "title"], []]):
+        assert "Drew 600 of 600 items" in command("map", "shop", tmp_path / f"{number}.png", *flags)
+    assert len({path.read_bytes() for path in tmp_path.glob("*.png")}) == 4

@@ -11,6 +11,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import lshknn
+from lshknn.cli.fashion import CATEGORIES
 from tests.embedders.test_models import PARAPHRASES, SMALL_IMAGE
 from tests.support import command, photos, running
 
@@ -208,3 +209,32 @@ def test_markup_in_ids_and_metadata_stays_text(page, locked, tmp_path):
     assert page.locator("main img, main b:not(.distance)").count() == 0
     assert page.title() == "lshknn"
     assert not [*tmp_path.iterdir()]
+
+
+def test_a_point_on_the_map_leads_to_its_item(page, demo):
+    url, shop = demo
+    page.goto(url)
+    expect(page.locator(".card")).to_have_count(24)
+    page.get_by_role("button", name="Map").click()
+    note, plane = page.locator("#map-note"), page.locator("#plane")
+    expect(note).to_contain_text("6,000 of 6,000 items", timeout=300_000)
+    expect(page.locator("#legend li")).to_have_text(sorted(CATEGORIES, key=str.casefold))
+
+    plane.focus()
+    for key in ("ArrowLeft", "ArrowLeft", "Enter"):
+        page.keyboard.press(key)
+    id, category = note.inner_text().split(": ")
+    assert shop.get(id)[0].metadata["category"] == category
+    shows(page, [id, *shop.search(id=id, k=24).ids])
+    capture(page, "map")
+
+    page.get_by_role("button", name="All items").click()
+    expect(page.locator("#heading")).to_have_text("Items")
+    page.get_by_label("Zoom in").click()  # on the point in hand
+    plane.click()
+    expect(page.locator(".card.chosen .id span")).to_have_text(id)
+
+    page.get_by_label("Colour by").select_option(label="clusters")
+    expect(page.locator("#legend li")).to_have_text(list(map(str, range(12))))
+    page.get_by_role("button", name="Map").click()
+    expect(plane).to_be_hidden()

@@ -1,5 +1,6 @@
 """A sample of the items on a plane, where neighbours stay near one another."""
 
+import functools
 import importlib.util
 import io
 import subprocess
@@ -35,7 +36,7 @@ def map_of(table: Table, where: Condition | None, size: int, color: str | None, 
         raise InvalidInput(f"a map needs at least {FEWEST} items, not {len(ids)}")
     labels: list[Scalar] | None = None
     if clusters:
-        labels = by_size(Means.fit(form, vectors, clusters).assign(vectors)[0]).tolist()
+        labels = by_size(Means.fit(form, vectors, min(clusters, len(ids))).assign(vectors)[0]).tolist()
     elif color:
         labels = _values(table, ids, color)
     return Map(ids, list(map(tuple, _layout(form, vectors).astype(np.float64).round(3).tolist())), labels, total)
@@ -60,8 +61,13 @@ def _layout(form: Form, vectors: Vectors) -> Floats:
     graph = np.column_stack([rows, others]), np.pad(distances / (distances.mean() or 1), ((0, 0), (1, 0)))
     sent = io.BytesIO()
     np.savez(sent, *graph, _first_guess(form, vectors))
+    return _umap(sent.getvalue())
+
+
+@functools.lru_cache(2)  # the same items are often drawn again in other colours
+def _umap(arrays: bytes) -> Floats:
     command = [sys.executable, "-P", str(Path(__file__).with_name("umap_process.py"))]
-    done = subprocess.run(command, input=sent.getvalue(), capture_output=True)
+    done = subprocess.run(command, input=arrays, capture_output=True)
     if done.returncode:
         cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise Unavailable(f"UMAP failed: {cause or f'it ended with status {done.returncode}'}")

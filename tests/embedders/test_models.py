@@ -35,6 +35,13 @@ def test_english_and_chinese_sentences_find_their_paraphrases():
     assert nearest("a warm coat for winter")["id"] == "3"
     assert command("import", "shop.txt", "--json")["count"] == 6
 
+    labels = "--label", "footwear", "--label", "shipping", "--label", "electronics"
+    assert command("classify", "shop", "My package never came", *labels, "--json")["label"] == "shipping"
+    assert [command("classify", "shop", "--id", id, *labels, "--json")["label"] for id in "04"] == [
+        "footwear",
+        "electronics",
+    ]
+
 
 @pytest.mark.parametrize("flags", [["--embedder", SMALL_IMAGE], []])
 def test_a_cropped_photo_finds_its_original(flags):

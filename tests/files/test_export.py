@@ -141,3 +141,27 @@ def test_a_copy_goes_to_a_service_and_back(db, service):
     command("drop", "plain", "--store", service)
     with pytest.raises(Refused, match="does not offer"):
         command("copy", "shop", "--to", service)
+
+
+@pytest.mark.parametrize("format", ["csv", "json", "jsonl", "parquet"])
+@pytest.mark.parametrize(("metric", "dim", "last"), [("hamming", 70, []), ("jaccard", 2**31, [2**24 + 1])])
+def test_sets_come_back_whole(store, format, metric, dim, last):
+    with lshknn.connect(store) as db:
+        db.create("sets", dim, metric).upsert(range(4), [[0, 1], [5], [1, 2, dim - 1], last])
+        command("export", "sets", f"sets.{format}")
+        command("import", f"sets.{format}", "back")
+        command("copy", "sets", "copied")
+        assert contents(db["back"]) == contents(db["copied"]) == contents(db["sets"])
+        with pytest.raises(Refused, match="differ in length"):
+            command("export", "sets", "sets.npy")
+
+
+def test_sets_are_imported_as_people_list_them(store):
+    Path("baskets.csv").write_text('id,vector\na,"3, 16777217"\nb,7\nc,9 8 9\nd,"[1,2]"\n')
+    command("import", "baskets.csv", "--metric", "jaccard")
+    with lshknn.connect(store) as db:
+        assert [item.vector.tolist() for item in db["baskets"].scan()] == [[3, 16777217], [7], [8, 9], [1, 2]]
+    with pytest.raises(Refused, match="--dim"):
+        command("import", "baskets.csv", "bits", "--metric", "hamming")
+    with pytest.raises(Refused, match="line 2: .* holds 16777217"):
+        command("import", "baskets.csv", "bits", "--metric", "hamming", "--dim", 64)

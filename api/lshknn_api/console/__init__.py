@@ -1,4 +1,4 @@
-"""The web console: three static files, which use the same routes as any other client."""
+"""The web console: static files, which use the same routes as any other client."""
 
 from importlib.resources import files
 
@@ -8,6 +8,7 @@ from starlette.routing import Route
 FILES = {
     "/": ("index.html", "text/html"),
     "/console.js": ("console.js", "text/javascript"),
+    "/map.js": ("map.js", "text/javascript"),
     "/console.css": ("console.css", "text/css"),
 }
 _HEADERS = {

@@ -1,14 +1,16 @@
 // Whatever comes from a catalogue goes into the page through textContent, so markup in it stays text.
 
-const PAGE = 24, MOST_HITS = 192, FIELDS_SHOWN = 5, PHOTO_SIDE = 1024;
+import { Plane } from "./map.js";
+
+const PAGE = 24, CLUSTERS = 12, MOST_HITS = 192, FIELDS_SHOWN = 5, PHOTO_SIDE = 1024;
 const $ = (id) => document.getElementById(id);
 
 // What is on show. It is kept in the address, so Back and links work. A photo is too large for that.
 let view, info, photo, lastRequest, cursor;
-let embedders = {}, measured = null, turn = 0, infoTimer;
+let embedders = {}, measured = null, turn = 0, infoTimer, mapped;
 const seen = new Map(); // each field's values, by their text, to suggest in the filter
 
-const blank = (name) => ({ name, query: {}, like: [], unlike: [], filters: [], k: PAGE });
+const blank = (name) => ({ name, query: {}, like: [], unlike: [], filters: [], k: PAGE, map: null });
 const path = (rest = "") => `collections/${encodeURIComponent(view.name)}${rest}`;
 const count = (n) => n.toLocaleString("en");
 
@@ -27,7 +29,7 @@ async function call(route, body) {
   });
   if (response.status === 401) {
     sessionStorage.removeItem("key");
-    for (const id of ["controls", "results", "collection", "measure"]) $(id).hidden = true;
+    for (const id of ["controls", "results", "map", "collection", "measure", "show-map"]) $(id).hidden = true;
     $("login").hidden = false;
     $("key").focus();
     throw new Error(key ? "That is not the API key." : "");
@@ -66,10 +68,13 @@ function guarded(action) {
 
 // From the view to a request
 
-function request() {
+function filter() {
   const conditions = view.filters.map(([field, operator, value]) => ({ [field]: { [operator]: value } }));
-  const where = conditions.length ? { where: conditions.length > 1 ? { $and: conditions } : conditions[0] } : {};
-  const { id, text, hasPhoto } = view.query;
+  return conditions.length ? { where: conditions.length > 1 ? { $and: conditions } : conditions[0] } : {};
+}
+
+function request() {
+  const where = filter(), { id, text, hasPhoto } = view.query;
   const query = { id, text, image: hasPhoto ? photo : undefined, like: view.like.length ? view.like : undefined };
   if (Object.values(query).every((value) => value === undefined)) {
     return { route: path("/scan"), body: { limit: PAGE, ...where } };
@@ -105,6 +110,7 @@ async function show(changes = {}, { focus = false, remember = true } = {}) {
     if (mine !== turn) return;
     drawResults(reply, chosen?.items[0], performance.now() - start);
     if (focus) $("heading").focus();
+    guarded(drawMap)();
   } catch (error) {
     if (mine !== turn) return;
     $("cards").replaceChildren();
@@ -128,7 +134,40 @@ function drawResults(reply, chosen, milliseconds) {
   $("more").hidden = hits ? hits.length < view.k || view.k >= MOST_HITS : !cursor;
   $("browse").hidden = !hits;
   $("results").hidden = false;
+  plane.mark(hits ? [id, ...hits.map((hit) => hit.id)] : []);
   $("fields").replaceChildren(...[...seen.keys()].map((field) => new Option(field)));
+}
+
+const plane = new Plane(
+  $("plane"),
+  (text) => ($("map-note").textContent = text),
+  (id) => guarded(() => show({ query: { id }, like: [], unlike: [] }))(),
+);
+
+// `view.map` is null while it is closed, and else says how to colour it: by a field, or by clusters.
+async function drawMap() {
+  const colouring = view.map, body = { ...colouring, ...filter() }, wanted = JSON.stringify([view.name, body]);
+  $("show-map").ariaPressed = !($("map").hidden = !colouring);
+  if (!colouring) return;
+  const choices = [["clusters", { clusters: CLUSTERS }], ...[...seen.keys()].map((color) => [color, { color }])];
+  $("color").replaceChildren(...choices.map(([text, choice]) => new Option(text, JSON.stringify(choice))));
+  $("color").value = JSON.stringify(colouring);
+  if (wanted === mapped) return;
+  mapped = wanted;
+  $("legend").replaceChildren(...plane.show());
+  $("map-note").textContent = "Laying the items out, which can take half a minute…";
+  const layout = await call(path("/map"), body).catch((error) => {
+    if (wanted !== mapped) return;
+    $("map-note").textContent = mapped = "";
+    throw error;
+  });
+  if (wanted !== mapped) return;
+  $("map-note").textContent = `${count(layout.ids.length)} of ${count(layout.total)} items. Choose a point to see those most like it.`;
+  $("legend").replaceChildren(...plane.show(layout, !body.clusters).map(([text, color]) => {
+    const entry = element("li", text);
+    entry.style.setProperty("--dot", color);
+    return entry;
+  }));
 }
 
 function pairs(value, prefix = "") {
@@ -234,7 +273,7 @@ async function open() {
   $("collection").replaceChildren(...choices.map((name) => new Option(Object.hasOwn(aliases, name) ? `${name} → ${aliases[name]}` : name, name)));
   $("login").hidden = true;
   $("empty").hidden = choices.length > 0;
-  for (const id of ["controls", "collection", "measure"]) $(id).hidden = !choices.length;
+  for (const id of ["controls", "collection", "measure", "show-map"]) $(id).hidden = !choices.length;
   if (!choices.length) return;
   view = blank(choices[0]);
   try {
@@ -276,10 +315,19 @@ $("photo").onchange = guarded(async () => {
 });
 $("field").oninput = () => $("values").replaceChildren(...[...(seen.get($("field").value)?.keys() ?? [])].map((text) => new Option(text)));
 $("filter").onsubmit = guarded(() => {
-  const field = $("field").value.trim(), filter = [field, $("operator").value, typed(field, $("value").value.trim())];
+  const field = $("field").value.trim(), condition = [field, $("operator").value, typed(field, $("value").value.trim())];
   $("filter").reset();
-  return show({ filters: [...view.filters, filter] });
+  return show({ filters: [...view.filters, condition] });
 });
+$("show-map").onclick = guarded(() => {
+  // At first by a field that looks like a category: one with a few texts.
+  const isKind = (values) => values.size > 1 && values.size <= CLUSTERS && [...values.values()].every((value) => typeof value === "string");
+  const color = [...seen].find(([, values]) => isKind(values))?.[0];
+  return show({ k: view.k, map: view.map ? null : color ? { color } : { clusters: CLUSTERS } });
+});
+$("color").onchange = guarded(() => show({ k: view.k, map: JSON.parse($("color").value) }));
+$("zoom-in").onclick = () => plane.zoom(2);
+$("zoom-out").onclick = () => plane.zoom(0.5);
 $("browse").onclick = guarded(() => show({ query: {}, like: [], unlike: [] }, { focus: true }));
 $("more").onclick = guarded(async () => {
   const shown = $("cards").children.length, mine = turn;

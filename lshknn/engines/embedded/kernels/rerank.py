@@ -157,14 +157,17 @@ def _id_precedes(items: Items, row: int, other: int) -> bool:
 def offer(items: Items, row: int, query: Query, best: Best) -> None:
     """Measure one item, and give it its place among the best. Offering an item again changes nothing."""
     value, (distances, rows) = distance(items, row, query), best
-    place = len(rows)
+    size = len(rows)
+    while size > 32 and at(distances, size - (size >> 3) - 1) == np.inf:  # pass over places not yet taken
+        size -= size >> 3
+    place = size
     while place > 0 and value < at(distances, place - 1):
         place -= 1
     while place > 0 and value == distances[place - 1] and _id_precedes(items, row, rows[place - 1]):
         place -= 1
     if place == len(rows) or row == query.skip or (place > 0 and rows[place - 1] == row):
         return
-    for j in range(len(rows) - 1, place, -1):
+    for j in range(size - 1, place, -1):
         distances[j], rows[j] = at(distances, j - 1), at(rows, j - 1)
     distances[place], rows[place] = value, row
 
