@@ -14,7 +14,9 @@ def examples(page):
     return "".join(found)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/shop.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/python.md", "docs/shop.md", "docs/families.md", "docs/analyses.md"]
+)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(examples(page), {})

@@ -82,6 +82,9 @@ class Prices(NamedTuple):
     entry_byte: float
     rerank: float
     rerank_dimension: float
+    vote: float  # for a token that an item shares with the query
+    bit_row: float  # these two for an exact search under `hamming`
+    bit_word: float
     cells_a_root: float  # so many cells for each √item balance routing, which costs more with each, against scanning
 
     def per_entry(self, width: int, bits: int, dim: int) -> float:

@@ -1,4 +1,8 @@
-"""The `bits` family (Indyk and Motwani, 1998): a token is the values of a few of a vector's bits."""
+"""The `bits` family (Indyk and Motwani, 1998): a token is the values of a few of a vector's bits.
+
+Bits are compared so fast that tokens pay only where few items share them. Where the user has fixed no parameter and
+they would not pay, a fit leaves the model idle, and the next one decides again.
+"""
 
 from typing import Annotated, Literal, Self
 
@@ -7,11 +11,12 @@ from pydantic import Field, model_validator
 
 from lshknn.errors import InvalidInput
 from lshknn.forms import Form, Words
-from lshknn.hashing.base import Parameters, Prices, chunks, training_part
+from lshknn.hashing.base import Effort, Parameters, Prices, Step, chunks, training_part
 from lshknn.hashing.tokens import MAX_BITS, MAX_TABLES, TokenHasher, longest_band, tokens_of
 from lshknn.vectors import Vectors
 
 SAMPLE = 16_384
+HASHING = 60_000  # nanoseconds, to hash a query
 
 
 class BitsParameters(Parameters):
@@ -26,6 +31,7 @@ class Bits(TokenHasher):
     positions: list[list[Annotated[int, Field(ge=0)]]] = Field(
         min_length=1, max_length=MAX_TABLES, description="tables × bits."
     )
+    is_idle: bool = Field(False, description="Searches are exact, as that is faster.")
 
     @model_validator(mode="after")
     def _is_a_matrix(self) -> Self:
@@ -46,12 +52,22 @@ class Bits(TokenHasher):
     @classmethod
     def fit(cls, sample: Vectors, form: Form, count: int, parameters: BitsParameters, prices: Prices) -> Self:
         rng, tables = np.random.default_rng(0), parameters.tables
-        flags = form.points(training_part(sample, min(SAMPLE, (1 << 24) // form.dim), rng)) > 0
+        sample = training_part(sample, min(SAMPLE, (1 << 24) // form.dim), rng)
+        flags = form.points(sample) > 0
         weights = flags.var(axis=0) + 1e-9  # a bit that seldom changes tells few items apart
         weights /= weights.sum()
         bits = parameters.bits or longest_band(flags[:, rng.choice(form.dim, 512, p=weights)], tables, MAX_BITS)
         positions = [rng.choice(form.dim, min(bits, form.dim), False, weights).tolist() for _ in range(tables)]
-        return cls(metric=form.metric, dim=form.dim, positions=positions)
+        hasher = cls(metric=form.metric, dim=form.dim, positions=positions, is_idle=False)
+        sizes = np.unique(hasher.query_tokens(sample), return_counts=True)[1]
+        votes = count * float(sizes @ (sizes - 1)) / len(sample) ** 2
+        pays = 2 * (HASHING + votes * prices.vote) < count * (prices.bit_row + form.width * prices.bit_word)
+        if pays or parameters.model_fields_set:
+            return hasher
+        return hasher.model_copy(update={"positions": positions[:1], "is_idle": True})
+
+    def next_efforts(self, effort: Effort | None, recall: float, k: int, count: int, prices: Prices) -> dict[str, Step]:
+        return {} if self.is_idle else super().next_efforts(effort, recall, k, count, prices)
 
     def query_tokens(self, queries: Vectors) -> Words:
         positions = np.array(self.positions)

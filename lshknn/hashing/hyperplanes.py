@@ -20,7 +20,7 @@ class HyperplanesParameters(Parameters):
 
 
 class Hyperplanes(TokenHasher):
-    takes = HyperplanesParameters
+    takes, most_reranked = HyperplanesParameters, 1 / 4
 
     family: Literal["hyperplanes"] = "hyperplanes"
     space: Space

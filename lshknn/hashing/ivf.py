@@ -33,7 +33,7 @@ from lshknn.hashing.space import Space
 from lshknn.progress import reporting
 from lshknn.vectors import Floats
 
-POINTS_A_CELL, POINTS_A_WORD = 128, 128
+POINTS_A_CELL, POINTS_A_WORD = 256, 128
 MAX_PARTS = 256
 RERANKED = 10  # times k, where `nprobe` is given without `candidates`
 

@@ -5,6 +5,7 @@ Effort. `reach` × k items are reranked. `margin` is unused.
 
 import math
 from abc import abstractmethod
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,8 @@ VOTES = 5  # that a tenth neighbour should expect: enough that few get none
 
 
 class TokenHasher(Hasher):
+    most_reranked: ClassVar[float] = 1 / 32  # of the items; beyond that, exact search is about as cheap
+
     @abstractmethod
     def query_tokens(self, queries: Vectors) -> Words:
         """For each query, a token of each table."""
@@ -31,7 +34,7 @@ class TokenHasher(Hasher):
 
     def next_efforts(self, effort: Effort | None, recall: float, k: int, count: int, prices: Prices) -> dict[str, Step]:
         reach = 2 * effort.reach if effort else 1.0
-        return {"reach": Step(Effort(reach, 0.0))} if reach * k <= count / 4 else {}
+        return {"reach": Step(Effort(reach, 0.0))} if reach * k <= count * self.most_reranked else {}
 
 
 def tokens_of(buckets: NDArray[np.integer]) -> Words:

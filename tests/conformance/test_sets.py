@@ -102,7 +102,9 @@ def test_packed_bytes_and_rounded_positions_are_refused(db):
 
 def test_the_default_family_meets_the_target(filled, metric):
     (shop, sets), queries = filled(2500), baskets(100, DIMS[metric], seed=1)
-    info = shop.fit(queries=queries[40:])
+    assert shop.fit().model.family == FAMILIES[metric]
+    assert recall_of(shop.search_batch(queries).ids, sets, queries, metric) >= 0.96
+    info = shop.fit(queries=queries[40:], tables=64)
     assert info.model.family == FAMILIES[metric] and info.model.calibrated and info.model.calibration.queries == 60
     assert recall_of(shop.search_batch(queries, recall=0.9).ids, sets, queries, metric) >= 0.88
     assert recall_of(shop.search_batch(queries, candidates=100).ids, sets, queries, metric) >= 0.9

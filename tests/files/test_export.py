@@ -163,5 +163,5 @@ def test_sets_are_imported_as_people_list_them(store):
         assert [item.vector.tolist() for item in db["baskets"].scan()] == [[3, 16777217], [7], [8, 9], [1, 2]]
     with pytest.raises(Refused, match="--dim"):
         command("import", "baskets.csv", "bits", "--metric", "hamming")
-    with pytest.raises(Refused, match="line 2: .* holds 16777217"):
+    with pytest.raises(Refused, match=r"line 2: .* holds 16777217"):
         command("import", "baskets.csv", "bits", "--metric", "hamming", "--dim", 64)

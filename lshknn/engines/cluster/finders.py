@@ -35,6 +35,9 @@ PRICES = Prices(
     entry_byte=0.1,
     rerank=1500.0,
     rerank_dimension=3.0,
+    vote=300.0,
+    bit_row=400.0,
+    bit_word=4.0,
     cells_a_root=6.0,
 )
 TABLE_PEAK = 2000  # the levels of an `ivfpq` table, which then take two bytes each in UTF-8

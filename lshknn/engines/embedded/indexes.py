@@ -43,6 +43,9 @@ PRICES = Prices(
     entry_byte=0.02,
     rerank=130.0,
     rerank_dimension=0.3,
+    vote=3.0,
+    bit_row=0.0,
+    bit_word=0.15,
     cells_a_root=3.5,
 )
 

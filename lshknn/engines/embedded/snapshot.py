@@ -28,7 +28,6 @@ from lshknn.threads import in_parallel
 from lshknn.vectors import Vectors
 
 PATIENCE = 1 << 21  # the 32-bit words that a hurried search may read: about a millisecond's worth
-VOTING, VOTE, BIT_WORD = 60_000, 3.0, 0.15  # nanoseconds: to hash a query and rerank; for an entry; for a word compared
 RANGE_DEPTH = 1024  # a query with more hits than this is measured against every item, with no screen
 CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
@@ -87,14 +86,6 @@ class Snapshot:
         assert self.index and self.postings
         return self.index.scan_cost(self.postings)
 
-    @functools.cached_property
-    def _scan_is_faster(self) -> bool:
-        """Bits are compared so fast that counting votes pays only where a query's lists hold few of the items."""
-        if self.form.metric != "hamming" or not self.postings:
-            return False
-        sizes, rows = self.postings.sizes.astype(np.float64), max(1, self.state.rows)
-        return bool(VOTING + VOTE * (sizes @ sizes) / rows > BIT_WORD * self.state.words)
-
     def indexed(self, rows: Indices, is_a_job: bool = False) -> "Snapshot":
         """With entries for these rows added to the postings."""
         if not ((index := self.index) and self.postings and len(rows)):
@@ -123,8 +114,7 @@ class Snapshot:
         if (key := ask.kind) not in self._efforts:
             if len(self._efforts) > 1000:
                 return self.status.effort(ask)
-            effort = self.status.effort(ask)
-            self._efforts[key] = None if self._scan_is_faster and not ask.candidates else effort
+            self._efforts[key] = self.status.effort(ask)
         if (effort := self._efforts[key]) and selection:
             exact_cost = selection.count * PRICES.per_rerank(self.form.width) / 2  # its rows come in order
             if not exact_cost or exact_cost < self._scan_cost * min(
