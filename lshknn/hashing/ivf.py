@@ -77,7 +77,8 @@ class Ivf(Hasher):
 
     @classmethod
     def sample_size(cls, count: int, parameters: IvfParameters, prices: Prices) -> int:
-        return max(4096, parameters.cells_for(count) * POINTS_A_CELL * 4 // 3)
+        cells = parameters.cells_for(count)
+        return max(4096, 64 * cells, min(cells * POINTS_A_CELL * 4 // 3, 400_000))  # the last, to bound time and memory
 
     @classmethod
     def fit(cls, sample: Floats, form: Form, count: int, parameters: Any, prices: Prices) -> Self:
