@@ -39,7 +39,7 @@ class Survey(NamedTuple):
         return self.plans[kind]
 
     def _plan(self, ask: Ask) -> Plan | None:
-        if not (self.finder and (effort := self.status.effort(ask))):
+        if not ((effort := self.status.effort(ask)) and self.finder):
             return None
         window = ask.candidates or max(ask.steering_k, self.finder.window(effort, ask.steering_k))
         if window > MAX_WINDOW or self.finder.probes(effort) > MAX_PROBES:

@@ -30,7 +30,8 @@ from lshknn.engines.embedded.kernels.simd import at, f32, i64, load, long_at, po
 CHUNK_WORDS = 1 << 16  # rows are taken in chunks that stay in the L2 cache while all queries pass over them
 STREAMS = 4  # parts of a chunk that are read side by side, as one stream leaves the memory bus idle
 MARKS = 1 << 14  # bytes that a query's positions are hashed into
-RUN = 32  # rows of bits that are screened with no branch
+AHEAD = 1024  # words in front of a scan of bits that are fetched
+RUN = 128  # rows of bits that are screened together
 
 
 @inline
@@ -101,14 +102,22 @@ def _differing(words: Array, row: int, narrow: Array, width: int) -> Any:
 def _bits_of_width(
     items: Items, first: int, end: int, narrow: Array, query: Query, best: Best, ceiling: float, width: int
 ) -> None:
-    worst = min(best.distances[-1], ceiling)
+    words, worst = items.vectors, int(min(best.distances[-1], ceiling, 32 * width))
     for start in range(first, end, RUN):
-        least = 32 * width
-        for row in range(start, min(start + RUN, end)):
-            least = min(least, _differing(items.vectors, row, narrow, width))
-        for row in range(start, min(start + RUN, end) if least <= worst else start):
-            if _differing(items.vectors, row, narrow, width) <= worst:
-                worst = consider(items, row, query, best, ceiling)
+        row, stop, least = start, min(start + RUN, end), 64
+        if width == 2:  # several such rows fit a vector register
+            for other in range(start, stop):
+                least = min(least, _differing(words, other, narrow, width))
+            if least > worst:
+                continue
+        while row < stop:
+            while row < stop and _differing(words, row, narrow, width) > worst:
+                if width >= 8:
+                    prefetch(words, row * width + AHEAD)
+                row += 1
+            if row < stop:
+                worst = int(min(consider(items, row, query, best, ceiling), 32 * width))
+            row += 1
 
 
 @outline
@@ -120,6 +129,8 @@ def _bits(items: Items, first: int, end: int, narrow: Array, query: Query, best:
         _bits_of_width(items, first, end, narrow, query, best, ceiling, 4)
     elif len(narrow) == 8:
         _bits_of_width(items, first, end, narrow, query, best, ceiling, 8)
+    elif len(narrow) == 12:
+        _bits_of_width(items, first, end, narrow, query, best, ceiling, 12)
     elif len(narrow) == 16:
         _bits_of_width(items, first, end, narrow, query, best, ceiling, 16)
     else:
