@@ -265,7 +265,6 @@ class Collection:
         where: Where | None = None,
         recall: float | None = None,
         exact: bool = False,
-        nprobe: int | None = None,
         threads: int | None = None,
     ) -> Ranges:
         """All items within a distance of each vector, laid out as by faiss.
@@ -273,7 +272,7 @@ class Collection:
         lims, distances, ids = shop.range_search(vectors, 0.05)
         near_the_first = ids[lims[0] : lims[1]]
         """
-        options = {"where": where, "recall": recall, "exact": exact, "nprobe": nprobe, "threads": threads}
+        options = {"where": where, "recall": recall, "exact": exact, "threads": threads}
         return self._run(self.name, RangeSearch.parse({"vectors": vectors, "radius": radius, **options}))
 
     def es_query(
@@ -342,7 +341,7 @@ class Collection:
         """Divide the items into k-means groups, the largest first. `field` is where to write each item's number."""
         options = {"count": count, "where": where, "typical": typical}
         if field is None:
-            return self._run(self.name, analyses.FindClusters.parse(options)).clusters
+            return self._run(self.name, analyses.Cluster.parse(options)).clusters
         return self._run(self.name, analyses.WriteClusters.parse({**options, "field": field})).clusters
 
     def duplicates(

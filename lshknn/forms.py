@@ -89,7 +89,7 @@ class Dense(Form):
         return np.asarray(rows / np.linalg.norm(rows.astype(np.float64), axis=1, keepdims=True), np.float32)
 
 
-class Bits(Form):
+class PackedBits(Form):
     def check(self, given: Vectors, name: Name) -> Vectors:
         rows = np.zeros((len(given), 4 * self.width), np.uint8)
         step = max(1, (1 << 20) // self.dim)
@@ -107,6 +107,9 @@ class Bits(Form):
     def _flags(self, given: Vectors, name: Name) -> NDArray[np.bool_]:
         if _are_flags(given, self.dim):
             return given.astype(np.bool_)
+        for i, row in enumerate(given):
+            if row.dtype == np.uint8 and len(row) == -(-self.dim // 8):
+                raise InvalidInput(f"{name(i)} looks like packed bytes. {_expected(self.dim)}")
         owners, positions = _positions(given, self.dim, name)
         flags = np.zeros((len(given), self.dim), np.bool_)
         flags[owners, positions] = True
@@ -128,7 +131,7 @@ class Sets(Form):
                 raise InvalidInput(f"{name(i)} is an empty set, which has no distance under the jaccard metric")
             if len(row) > limits.SET_SIZE + 1:
                 raise InvalidInput(f"{name(i)} has {len(row) - 1:,} positions, over the limit of {limits.SET_SIZE:,}")
-            if row[-2] <= 1 and len(given[i]) > 8 and len(given[i]) != self.dim:
+            if row[-2] <= 1 and len(given[i]) > 2 and len(given[i]) != self.dim:
                 raise InvalidInput(f"{name(i)} has {len(given[i])} zeros and ones. {_expected(self.dim)}")
         return rows
 
@@ -175,7 +178,7 @@ class SetRows:
 @functools.cache
 def form_of(dim: int, metric: Metric) -> Form:
     if metric == "hamming":
-        return Bits(dim, metric, 2 * -(-dim // 64))
+        return PackedBits(dim, metric, 2 * -(-dim // 64))
     return Sets(dim, metric, 128) if metric == "jaccard" else Dense(dim, metric, dim)
 
 

@@ -25,6 +25,7 @@ Vectors = NDArray[Any]  # a matrix, or where lengths may differ, an array of arr
 
 WHOLE_FLOAT32 = 1 << 24  # float32 holds every whole number up to this
 
+_BYTES = "uint8:"  # how the Python client sends those, as they may be packed bits, which must be refused
 _FLOAT32 = np.dtype(np.float32)
 _MAX_SQUARE = limits.NORM**2
 
@@ -63,9 +64,13 @@ def _array(value: Any) -> NDArray[Any]:
 def _numbers(value: Any) -> NDArray[Any]:
     if isinstance(value, str):
         try:
+            if value.startswith(_BYTES):
+                return np.frombuffer(binascii.a2b_base64(value.removeprefix(_BYTES), strict_mode=True), np.uint8)
             return np.frombuffer(binascii.a2b_base64(value, strict_mode=True), "<f4")
         except ValueError:
             raise InvalidInput(f"{value!r:.40} is no vector: as text, one is base64 of little-endian float32") from None
+    if hasattr(value, "tolil"):
+        raise InvalidInput("of a sparse matrix, pass .toarray(), or for sets .tolil().rows")
     numbers = _array(value)
     if numbers.dtype == object and numbers.ndim == 1:
         return _numbers(numbers.tolist())
@@ -138,6 +143,8 @@ def check(vectors: Vectors, dim: int, metric: Metric, name: Callable[[int], str]
 
 
 def _sent(vector: Numbers) -> str | list[float]:
+    if vector.dtype == np.uint8:
+        return _BYTES + bytes_to_base64(vector)
     may_be_positions = vector.dtype != _FLOAT32 and WHOLE_FLOAT32 < vector.max(initial=0) < 2.0**63
     return vector.tolist() if may_be_positions else to_base64(vector)
 

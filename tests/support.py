@@ -43,9 +43,7 @@ def brute_force(vectors, query, metric):
     """The distance from the query to each vector."""
     if metric in SET_METRICS:
         sets, wanted = [set(np.asarray(vector).tolist()) for vector in vectors], set(np.asarray(query).tolist())
-        return np.array(
-            [len(s ^ wanted) if metric == "hamming" else 1 - len(s & wanted) / len(s | wanted) for s in sets]
-        )
+        return np.array([len(s ^ wanted) if metric == "hamming" else len(s ^ wanted) / len(s | wanted) for s in sets])
     x, q = np.asarray(vectors, np.float32).astype(np.float64), np.asarray(query, np.float32).astype(np.float64)
     if metric == "l2":
         return np.linalg.norm(x - q, axis=1)

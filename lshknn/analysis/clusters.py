@@ -1,5 +1,6 @@
 """k-means groups: learnt from a sample, after which every item joins the nearest."""
 
+import heapq
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -57,5 +58,10 @@ def cluster(
         parts.append(means.assign(vectors))
     cells, errors = map(np.concatenate, zip(*parts, strict=True))
     numbers = by_size(cells)
-    members = np.split(np.lexsort((errors, numbers)), np.cumsum(np.bincount(numbers)))[:-1]
-    return [Cluster(n, len(rows), [ids[i] for i in rows[:typical]]) for n, rows in enumerate(members)], ids, numbers
+    members = np.split(np.argsort(numbers), np.cumsum(np.bincount(numbers)))[:-1]
+    nearest = (
+        heapq.nsmallest(typical, zip(errors[rows].tolist(), map(ids.__getitem__, rows.tolist()), strict=True))
+        for rows in members
+    )
+    clusters = [Cluster(n, len(members[n]), [id for _, id in pairs]) for n, pairs in enumerate(nearest)]
+    return clusters, ids, numbers

@@ -27,13 +27,10 @@ def by_neighbours(
         waiting = np.array([i for i in range(count) if i not in results], np.intp)
         for part in (waiting[part] for part in chunks(len(waiting), ask.k, 1 << 14) if len(waiting)):
             found = search(part, ask._replace(where=labelled) if is_filtered else ask)
-            ballots: list[Ballot] = [
-                [v for v in scalars(entry, field) if v is not None] for entry in found.metadata or ()
-            ]
+            values = (scalars(entry, field) for entry in found.metadata or ())
+            ballots = [[] if None in ballot else ballot for ballot in values]  # as the filter has it
             if is_filtered and not any(ballots):
-                raise InvalidInput(
-                    f"field: no item{' that passes the filter' * bool(ask.where)} has a value in {field!r}"
-                )
+                raise InvalidInput(f"field: no item that may vote has a value in {field!r}")
             for row, (i, distances) in enumerate(zip(part.tolist(), found.distances, strict=True)):
                 own = ballots[row * len(distances) : (row + 1) * len(distances)]
                 if is_filtered or (own and all(own)):
@@ -53,11 +50,13 @@ def by_labels(queries: Floats, labels: Sequence[str], vectors: Floats, metric: M
 def _count(ballots: list[Ballot], distances: Doubles, metric: Metric) -> Classification:
     """Of labels with equal shares, the one that came first wins."""
     shares: dict[Key, Vote] = {}
-    for ballot, weight in zip(ballots, _weights(distances, metric).tolist(), strict=True):
+    if not (cast := [i for i, ballot in enumerate(ballots) if ballot]):
+        return Classification(None, 0.0, [])
+    for ballot, weight in zip(filter(None, ballots), _weights(distances[cast], metric).tolist(), strict=True):
         for name, label in {key(label): label for label in ballot if weight}.items():
             shares[name] = Vote(label, min(1.0, weight + (shares[name].confidence if name in shares else 0)))
     votes = sorted(shares.values(), key=lambda vote: -vote.confidence)
-    return Classification(votes[0].label, votes[0].confidence, votes) if votes else Classification(None, 0.0, [])
+    return Classification(votes[0].label, votes[0].confidence, votes)
 
 
 def _weights(distances: Doubles, metric: Metric) -> Doubles:

@@ -21,6 +21,8 @@ _path = click.argument("path", type=click.Path(dir_okay=False, path_type=Path))
 @options.where
 @options.recall
 @options.exact
+@options.nprobe
+@options.candidates
 @options.store
 @options.api_key
 @options.as_json
@@ -107,6 +109,8 @@ def duplicates(name: str, store: str, api_key: str | None, as_json: bool, **give
 @options.where
 @options.recall
 @options.exact
+@options.nprobe
+@options.candidates
 @options.store
 @options.api_key
 @options.as_json

@@ -18,9 +18,10 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             yield file
         draft.replace(path)
     except OSError as error:
-        raise InvalidInput(error.strerror or str(error)) from None
+        raise InvalidInput(f"cannot write in {path.parent.absolute()}: {error.strerror or error}") from None
     finally:
-        draft.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            draft.unlink()
 
 
 @contextlib.contextmanager

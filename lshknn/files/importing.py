@@ -18,7 +18,7 @@ from lshknn.database import Database
 from lshknn.errors import Conflict, InvalidInput, NotFound
 from lshknn.files import blueprint, formats
 from lshknn.files.source import CREATED, SETTINGS, UPDATED, Chunk, Reading, Record, Source
-from lshknn.forms import form_of
+from lshknn.forms import Form, form_of
 from lshknn.names import as_id
 from lshknn.vectors import DENSE_METRICS, Numbers, Vectors, as_numbers, as_vectors
 
@@ -48,6 +48,7 @@ class Import:
             self.shop = self.db[self.name]
         self.was_there, self._info = self.shop is not None, self.shop.info() if self.shop else None
         self._blueprint, self._unshown = blueprint.Blueprint(), set[str]()
+        self._set_form: Form | None = None
         self.column = self._column_to_write()
         self.ids_are_places = self.source.ids_are_places or not self.source.roles.id
 
@@ -80,16 +81,19 @@ class Import:
         if not (settings or self._info or "metric" in self.settings) and _is_exported(chunk.records[0]):
             raise InvalidInput(f"it is an export without the row that has {SETTINGS!r} near its top: pass --metric")
         self._blueprint = blueprint.parse(settings, self.settings)
+        known = vars(self._info) if self._info else self._blueprint.settings
+        if (metric := known.get("metric", "l2")) not in DENSE_METRICS:
+            if metric == "hamming" and "dim" not in known:
+                raise InvalidInput("under hamming, pass the number of bits as --dim")
+            self._set_form = form_of(known.get("dim", limits.SET_DIM), metric)
         if self._info:
             self._blueprint.check(self._info)
             if self.shop and self.ids_are_places and not self.replace:
                 self._check_same_file(self.shop, chunk)
         elif self.column != "vectors":
             self.shop = self._blueprint.create(self.db, self.name, embedder=self.column.removesuffix("s"))
-        elif (metric := self._blueprint.settings.get("metric", "l2")) not in DENSE_METRICS:
-            if metric == "hamming" and "dim" not in self._blueprint.settings:
-                raise InvalidInput("under hamming, pass the number of bits as --dim")
-            self.shop = self._blueprint.create(self.db, self.name, dim=limits.SET_DIM)
+        elif self._set_form:
+            self.shop = self._blueprint.create(self.db, self.name, dim=self._set_form.dim)
         elif lengths := [len(row["vectors"][0]) for row in self._first_rows(chunk)]:
             self.shop = self._blueprint.create(self.db, self.name, dim=statistics.mode(lengths))
 
@@ -144,7 +148,7 @@ class Import:
         if chunk.vectors is not None:
             columns["vectors"] = chunk.vectors[start:end]
         elif roles.vector:
-            columns["vectors"] = [_vector(record, roles.vector) for record in records]
+            columns["vectors"] = [_vector(record, roles.vector, self._set_form) for record in records]
         elif self.column == "texts":
             columns["texts"] = [_text(record, roles.text) for record in records]
         if roles.image and with_pictures:
@@ -191,10 +195,13 @@ def queries_in(path: Path, shop: Collection) -> Vectors:
     """Of a file of vectors or text, or a folder of images."""
     with formats.naming(path):
         source, parts = formats.read(path, None, Reading()), []
-        roles = source.roles
+        roles, info = source.roles, shop.info()
+        set_form = None if info.metric in DENSE_METRICS else form_of(info.dim, info.metric)
         for records, _, _, vectors in source.chunks:
             if roles.vector:
-                parts.append(as_vectors([_vector(r, roles.vector) for r in records] if vectors is None else vectors))
+                parts.append(
+                    as_vectors([_vector(r, roles.vector, set_form) for r in records] if vectors is None else vectors)
+                )
             elif roles.text:
                 parts.append(shop.embed([_text(record, roles.text) for record in records]))
             else:
@@ -235,12 +242,12 @@ def _text(record: Record, columns: list[str]) -> str:
     return text
 
 
-def _vector(record: Record, columns: list[str]) -> Numbers:
+def _vector(record: Record, columns: list[str], set_form: Form | None) -> Numbers:
     value = [_needed(record, column) for column in columns]
     if len(value) > 1 or not isinstance(text := value[0], str):
         return as_numbers(value if len(value) > 1 else value[0])
-    if text.isdecimal() and len(text) <= 10:  # a set of one
-        return as_numbers([int(text)])
+    if set_form:
+        return _positions(text.strip(), set_form)
     if len(text) > 8 and re.fullmatch(r"[A-Za-z0-9+/]+=*", text):
         return as_numbers(text)
     with contextlib.suppress(ValueError):
@@ -257,3 +264,17 @@ def _vector(record: Record, columns: list[str]) -> Numbers:
     except ValueError:
         cut = ", and was printed with its middle left out" * ("..." in text)
         raise InvalidInput(f"{text!r:.60} in {columns[0]!r} is no list of numbers{cut}") from None
+
+
+def _positions(text: str, form: Form) -> Numbers:
+    """Whole numbers between any separators. Under `hamming`, also all the bits as the digits of one number."""
+    if form.metric == "hamming":
+        if len(text) == form.dim and not text.strip("01"):
+            return as_numbers(list(map(int, text)))
+        if 4 * len(digits := text.lower().removeprefix("0x")) == form.dim >= 16 and re.fullmatch("[0-9a-f]+", digits):
+            return as_numbers(list(map(int, f"{int(digits, 16):0{form.dim}b}")))
+    parts = re.findall(r"[^\s,;|]+", text.strip("[](){}"))
+    if not all(re.fullmatch(r"(0|[1-9][0-9]{0,9})(\.0)?", part) for part in parts):
+        bits = f", nor {form.dim} bits in binary or hexadecimal digits" * (form.metric == "hamming")
+        raise InvalidInput(f"{text!r:.60} is no list of positions, which are whole numbers{bits}")
+    return as_numbers(list(map(float, parts)))

@@ -51,7 +51,10 @@ class IvfPqParameters(IvfParameters):
 
 
 class Ivf(Hasher):
-    """Its sketch is the whole residual in 16 bits a dimension: an engine may use it to rule members out for certain."""
+    """Its sketch is the whole residual in 16 bits a dimension: an engine may use it to rule members out.
+
+    That is certain for all but points so far out that the space clips them.
+    """
 
     takes: ClassVar[type[Parameters]] = IvfParameters
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lshknn.operations.analyses import Duplicates, FindClusters, Map, Neighbors, WriteClusters
+from lshknn.operations.analyses import Cluster, Duplicates, Map, Neighbors, WriteClusters
 from lshknn.operations.base import Operation
 from lshknn.operations.batches import RangeSearch, SearchBatch
 from lshknn.operations.classifying import Classify, ClassifyBatch
@@ -20,6 +20,6 @@ OPERATIONS: tuple[type[Operation[Any]], ...] = (
     *(ListCollections, Create, Describe, Drop),
     *(ListAliases, SetAlias, RemoveAlias),
     *(Fit, GetModel, SetModel, Evaluate),
-    *(Classify, ClassifyBatch, FindClusters, WriteClusters, Duplicates, Neighbors, Map),
+    *(Classify, ClassifyBatch, Cluster, WriteClusters, Duplicates, Neighbors, Map),
     *(Embed, ListEmbedders),
 )

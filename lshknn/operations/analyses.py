@@ -54,7 +54,7 @@ class NeighborsPage:
     collection: str
 
 
-class FindClusters(Operation[Clusters]):
+class Cluster(Operation[Clusters]):
     """Divide the items into groups by k-means. There may be fewer than `count`, if many items are the same."""
 
     route = Route("POST", "/collections/{name}/cluster", Clusters, slow=True)
@@ -67,7 +67,7 @@ class FindClusters(Operation[Clusters]):
         return Clusters(cluster(engine.open(name), condition_of(self.where), self.count, self.typical)[0])
 
 
-class WriteClusters(FindClusters):
+class WriteClusters(Cluster):
     """Divide the items into groups by k-means, and write each item's number to a field of its metadata."""
 
     route = Route("POST", "/collections/{name}/cluster/write", Clusters, writes=True, slow=True)
@@ -94,7 +94,7 @@ class Duplicates(Searching[Groups]):
     def run(self, engine: Engine, name: str) -> Groups:
         table = engine.open(name)
         check_radius(self.radius, table.settings)
-        ask = Ask(1, self._recall(table.settings), None, self.nprobe, where=condition_of(self.where))
+        ask = Ask(1, self._recall(table.settings), where=condition_of(self.where))
         return Groups(duplicates(table, self.radius, ask))
 
 

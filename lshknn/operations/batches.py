@@ -54,5 +54,5 @@ class RangeSearch(Searching[Ranges]):
         table = engine.open(name)
         check_radius(self.radius, table.settings)
         queries = table.settings.form.check(self.vectors, "vector {}".format)
-        ask = Ask(1, self._recall(table.settings), None, self.nprobe, threads=self.threads)
-        return in_range(table, queries, self.radius, ask._replace(where=condition_of(self.where)))
+        ask = Ask(1, self._recall(table.settings), threads=self.threads, where=condition_of(self.where))
+        return in_range(table, queries, self.radius, ask)

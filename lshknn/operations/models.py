@@ -54,7 +54,7 @@ class Fit(Operation[Info], extra="allow", json_schema_extra=_with_parameters):
     route = Route("POST", "/collections/{name}/fit", Info, writes=True, slow=True)
 
     sample: Matrix | None = Field(None, description="Vectors to learn from; by default, the stored ones.")
-    __pydantic_extra__: dict[str, int | float | None]
+    __pydantic_extra__: dict[str, float | None]  # whole ones become integers again when a family checks them
 
     family: Family | None = Field(None, description="By default `cells`, or for sets `minhash` or `bits`.")
     queries: Matrix | None = Field(None, description="Real queries, for this and every later calibration.")

@@ -32,21 +32,21 @@ HURRIED_HITS, HURRIED_FLOATS = 200, 20_000  # past these, making the reply takes
 class Searching(Operation[Reply]):
     recall: float | None = Field(None, gt=0, le=1, description="The recall target; by default, the collection's.")
     exact: bool = Field(False, description="Find the true answer, by comparing with every item.")
-    nprobe: int | None = Field(None, ge=1, le=MAX_CELLS, description="For `ivf` and `ivfpq`: the cells to probe.")
 
-    def _recall(self, settings: Settings, candidates: int | None = None) -> float:
-        if (self.recall is not None) + self.exact + bool(candidates or self.nprobe) > 1:
-            raise InvalidInput(f"give only one of recall, exact and {'nprobe' if self.nprobe else 'candidates'}")
+    def _recall(self, settings: Settings, fixed: str | None = None) -> float:
+        if (self.recall is not None) + self.exact + bool(fixed) > 1:
+            raise InvalidInput(f"give only one of recall, exact and {fixed or 'candidates'}")
         return 1.0 if self.exact else self.recall or settings.recall
 
 
 class Nearest(Searching[Reply]):
     k: int = Field(10, ge=1, le=limits.K, description="How many hits a query gets.")
     candidates: int | None = Field(None, ge=1, le=limits.K, description="Rerank exactly this many items.")
+    nprobe: int | None = Field(None, ge=1, le=MAX_CELLS, description="For `ivf` and `ivfpq`: the cells to probe.")
 
     def _effort(self, settings: Settings) -> tuple[int, float, int | None, int | None]:
         """The first members of an Ask."""
-        recall = self._recall(settings, self.candidates)
+        recall = self._recall(settings, "nprobe" if self.nprobe else "candidates" if self.candidates else None)
         if self.candidates and self.candidates < self.k:
             raise InvalidInput(f"candidates ({self.candidates}) must be at least k ({self.k})")
         return self.k, recall, self.candidates, self.nprobe

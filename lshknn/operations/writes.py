@@ -131,7 +131,7 @@ def _is_one_value(value: Any) -> bool:
     """An object, a vector, a text or an image, as against a list of them."""
     if isinstance(value, list | tuple):
         return not value or isinstance(value[0], Number | np.bool_)
-    return isinstance(value, str | bytes | os.PathLike | Mapping | Set) or getattr(value, "ndim", None) == 1
+    return isinstance(value, str | bytes | os.PathLike | Mapping | Set | range) or getattr(value, "ndim", None) == 1
 
 
 def _check_mapped(settings: Settings, ids: list[str], objects: list[Metadata] | None) -> None:

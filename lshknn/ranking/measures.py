@@ -22,7 +22,7 @@ def distances_among(vectors: list[Any], metric: Metric) -> Callable[[int], Doubl
         def between_sets(i: int) -> Doubles:
             shared = np.bincount(owners, np.isin(positions, vectors[i]), len(vectors))
             either = sizes + sizes[i] - shared
-            return np.asarray(either - shared if metric == "hamming" else 1 - shared / either)
+            return np.asarray((either - shared) / (1 if metric == "hamming" else either))
 
         return between_sets
     points = directions(np.array(vectors)) if metric == "cosine" else np.array(vectors, np.float64)

@@ -97,6 +97,6 @@ def _blend(form: Form, rows: Vectors, weights: Numbers, shares: Numbers) -> Numb
     sets = form.shown(rows)
     sizes = list(map(len, sets))
     positions, which = np.unique(np.concatenate(sets), return_inverse=True)
-    totals = np.bincount(which, np.repeat(weights, sizes), len(positions)).round(9)
+    totals = np.bincount(which, np.repeat(weights, sizes), len(positions)).astype(np.float64).round(9)
     least = np.sort(totals)[::-1][: round(float(shares @ sizes[: len(shares)]))].min(initial=np.inf)
     return np.asarray(positions[(totals >= least) & (totals > 0)])

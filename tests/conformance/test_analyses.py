@@ -38,12 +38,14 @@ def test_only_items_with_a_value_vote(create):
     assert shop.classify(id=0, field="tag", k=2).votes == [Vote(1, pytest.approx(1)), Vote(True, pytest.approx(0.75))]
     assert shop.classify([0], "tag").votes == [Vote("own", 1)]
     assert shop.classify([0], "tag", where={"ok": True}).label == "far"
-    with pytest.raises(InvalidInput, match="no item has a value in 'tga'"):
+    with pytest.raises(InvalidInput, match="no item that may vote has a value in 'tga'"):
         shop.classify([0], "tga")
     with pytest.raises(InvalidInput, match="without an embedder"):
         shop.classify([0], labels=["a", "b"])
     with pytest.raises(NotFound):
         shop.classify(id="none", field="tag")
+    shop.update(3, {"tag": {"not": "a value"}})
+    assert shop.classify([1.1], "tag", 2).votes == [Vote("own", 1)]
 
 
 def test_under_dot_the_larger_product_weighs_more(create):

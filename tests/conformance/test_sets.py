@@ -54,7 +54,7 @@ def test_positions_come_back_whole_and_in_order(db):
     assert [item.vector.tolist() for item in shop.get(["a", "b", "c"])] == expected
     assert [item.vector.tolist() for item in shop.scan()] == expected and shop.get("a")[0].vector.dtype == np.int64
     for _ in range(2):  # the second takes a shortcut
-        assert pairs(shop.search([2**24 + 1], 2, exact=True)) == [(1 - 1 / 3, "a"), (1, "b")]
+        assert pairs(shop.search([2**24 + 1], 2, exact=True)) == [(2 / 3, "a"), (1, "b")]
     assert shop.search([5], 1, include=["vector"])[0].vector.tolist() == [5, 2**24]
 
 
@@ -71,6 +71,7 @@ def test_only_hamming_takes_an_empty_set(db):
     shop.upsert("none", [])
     shop.upsert("all", list(range(64)))
     assert pairs(shop.search([], 2)) == [(0, "none"), (64, "all")] and shop.get("none")[0].vector.tolist() == []
+    assert pairs(shop.search(like="none")) == [(64, "all")]
     with pytest.raises(InvalidInput, match="item 'b' is an empty set"):
         db.create("sets", 64, "jaccard").upsert(["a", "b"], [[1], []])
 
@@ -92,10 +93,16 @@ def test_what_is_no_set_is_refused_whole(db, metric, vector, cause):
     assert shop.count() == 0
 
 
-def test_packed_bytes_and_rounded_positions_are_refused(db):
-    packed = np.random.default_rng(0).integers(256, size=(20, 32), dtype=np.uint8)
-    with pytest.raises(InvalidInput, match="unpackbits"):
-        db.create("bits", 256, "hamming").upsert(range(20), packed)
+def test_a_radius_includes_the_share_that_it_names(db):
+    shop = db.create("sets", 2**31, "jaccard")
+    shop.upsert(["ten", "seven", "huge"], [range(10), range(7), range(5, 60_005)])
+    assert shop.duplicates(0.3) == [["seven", "ten"]]
+    assert pairs(shop.search(id="huge")) == [(60_000 / 60_005, "ten"), (60_003 / 60_005, "seven")]
+
+
+def test_packed_bytes_and_too_many_bits_are_refused(db):
+    with pytest.raises(InvalidInput, match=r"packed bytes.*unpackbits"):
+        db.create("bits", 256, "hamming").search(np.arange(32, dtype=np.uint8))
     with pytest.raises(InvalidInput, match="at most 16384"):
         db.create("wide", 2**20, "hamming")
 

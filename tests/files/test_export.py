@@ -165,3 +165,11 @@ def test_sets_are_imported_as_people_list_them(store):
         command("import", "baskets.csv", "bits", "--metric", "hamming")
     with pytest.raises(Refused, match=r"line 2: .* holds 16777217"):
         command("import", "baskets.csv", "bits", "--metric", "hamming", "--dim", 64)
+
+    Path("hashes.csv").write_text("id,vector\nhex,80000A01\nbinary,1" + "0" * 19 + "101000000001\nlist,0;20;22;31\n")
+    command("import", "hashes.csv", "--metric", "hamming", "--dim", 32)
+    assert command("duplicates", "hashes", "--radius", 0, "--json") == [["binary", "hex", "list"]]
+    for cell, cause in (("1,000;2,000", "no list of positions"), ("0,1,0,1,1", "5 zeros and ones")):
+        Path("baskets.csv").write_text(f'id,vector\na,"{cell}"\n')
+        with pytest.raises(Refused, match=cause):
+            command("import", "baskets.csv")

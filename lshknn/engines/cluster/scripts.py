@@ -47,7 +47,7 @@ _DISTANCES = {
         if (x <= q) i += 4;
         if (x >= q) j += 4;
       }
-      return 1 - (double) shared / (own + wanted - shared);""",
+      return (double) (own + wanted - 2 * shared) / (own + wanted - shared);""",
 }
 
 

@@ -202,7 +202,7 @@ class IvfIndex:
     def searcher(self, items: Items, postings: Postings, batch: int, course: Course) -> Searcher:
         hasher, (k, _, effort, candidates, explanation) = self.hasher, course
         depth = (candidates or probing.window(effort, k)) if isinstance(hasher, IvfPq) else k
-        model = ivf.Cells(
+        model = ivf.Lists(
             hasher.space.mean, hasher.space.gain, *self._model, postings.blocks, postings.starts, postings.sizes
         )  # type: ignore[call-arg]
         box, tally = ivf.prepare.run(items, model, k, max(k, depth), probing.probes(effort, len(hasher.centroids)))

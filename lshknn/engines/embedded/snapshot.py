@@ -189,10 +189,10 @@ class Snapshot:
                     yield np.full((is_in := found <= radius).sum(), i), found[is_in], chosen[is_in]
 
     def _exactly(self, queries: Vectors, ask: Ask, skips: Skips, selection: Selection | None) -> Results:
-        if (len(queries) * self.form.width + 32 * self.form.is_dense) * (
-            selection.count if selection else self.state.rows
-        ) > patience_for(ask.hurried):
-            raise WouldBlock
+        if ask.hurried:  # only ever one query, which is as good a guess as any at the length of a set
+            rows, length = selection.count if selection else self.state.rows, len(queries[0])
+            if rows * (max(length, self.state.words // self.state.rows) + 32 * self.form.is_dense) > PATIENCE:
+                raise WouldBlock
         if ask.explanation:
             measured = selection.count if selection else self.status.items
             ask.explanation.add("exact", 0, measured, measured)

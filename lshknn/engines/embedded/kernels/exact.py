@@ -17,7 +17,9 @@ from lshknn.engines.embedded.kernels.rerank import (
     distance,
     is_live,
     is_valid,
+    jaccard,
     offer,
+    offer_at,
     read_query,
     rerank,
     row_count,
@@ -152,8 +154,11 @@ def _sets(items: Items, first: int, end: int, marks: Array, query: Query, best: 
         start, stop, shared = at(items.starts, row), at(items.starts, row + 1) - 1, 0
         for j in range(start, stop):
             shared += at(marks, _mark_of(unsigned(items.vectors, j)))
-        if 1.0 - shared / (stop - start + query.square - shared) <= worst:
-            worst = consider(items, row, query, best, ceiling)
+        if jaccard(shared, stop - start, query.square) <= worst:
+            if shared:
+                worst = consider(items, row, query, best, ceiling)
+            elif is_live(items, row):
+                offer_at(items, row, 1.0, query, best)
     for j in range(int(query.square)):
         put(marks, _mark_of(i64(query.vector[j])), 0)
 
@@ -167,8 +172,9 @@ def search_all(items: Items, k: int, ceiling: float, queries: Array, skips: Arra
         squares[i] = read_query(queries, i, metric, wide[i])
     marks, ends = np.zeros(MARKS if metric == JACCARD else 0, np.uint8), np.zeros(16, f32)
     ends[-width & 15 :] = 1
+    work = items.vectors.size * (1 + (width >> 8) * (metric == JACCARD))  # a large set leaves the marks of little use
     step = max(1, total_rows if count == 1 else CHUNK_WORDS * total_rows // max(1, items.vectors.size))
-    for first in range(0, total_rows if items.vectors.size <= patience else 0, step):
+    for first in range(0, total_rows if work <= patience else 0, step):
         end = min(first + step, total_rows)
         for i in range(count):
             query, best = Query(wide[i], squares[i], skip_of(skips, i)), Best(distances[i], rows[i])

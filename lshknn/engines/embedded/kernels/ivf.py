@@ -35,7 +35,7 @@ AHEAD = 512  # words in front of the scan that are fetched
 HALF_ERROR = 0.008  # of 2 q·r, as a share of |q| |r|, where r is rounded to 8 significant bits
 
 
-class Cells(NamedTuple):
+class Lists(NamedTuple):
     """An `Ivf` model and its posting lists. Dimensions are padded to a multiple of 16, and cells to one of 32."""
 
     mean: Array  # float32, dim
@@ -71,7 +71,7 @@ def _products(columns: Array, start: int, point: Array, first: int, length: int)
 
 
 @outline
-def _route(cells: Cells, memory: Memory) -> None:
+def _route(cells: Lists, memory: Memory) -> None:
     """Score the cells, and fill the tables."""
     (scores, minima), point, (parts, groups, length, _) = memory.queue, memory.point, cells.codebooks.shape
     for cell in range(0, len(scores), 32):
@@ -157,7 +157,7 @@ def _search(parts: Any, query: Query, patience: int, best: Best) -> None:
 
 
 @Kernel
-def prepare(items: Items, cells: Cells, k: int, depth: int, probes: int) -> tuple[Box, Array]:
+def prepare(items: Items, cells: Lists, k: int, depth: int, probes: int) -> tuple[Box, Array]:
     """Set up searches for the k nearest of those that may be among the best `depth`, as cells.prepare does."""
     dim, padded = cells.centroids.shape[1], len(cells.lengths)
     queue = Queue(np.empty(padded, f32), np.full((padded // 16 + 15) & -16, np.inf, f32))

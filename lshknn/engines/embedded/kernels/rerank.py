@@ -93,6 +93,13 @@ def products(vectors: Array, row: int, query: Array) -> tuple[float, float]:
     return product, square
 
 
+@inline
+def jaccard(shared: int, size: int, other_size: float) -> float:
+    """In one division, so that 3 of 10 is 0.3, and within a radius of that."""
+    either = size + other_size - shared
+    return (either - shared) / either
+
+
 @outline
 def _set_distance(items: Items, row: int, query: Query) -> Any:
     words, wanted, count = items.vectors, query.vector, 0
@@ -101,11 +108,19 @@ def _set_distance(items: Items, row: int, query: Query) -> Any:
             count += popcount(unsigned(words, row * len(wanted) + j) ^ i64(at(wanted, j)))
         return np.float64(count)
     start, end = at(items.starts, row), at(items.starts, row + 1) - 1
-    i, j = start, 0
-    while i < end:  # a merge; the query's END is above every position
-        x, q = unsigned(words, i), i64(at(wanted, j))
-        count, i, j = count + (x == q), i + (x <= q), j + (x >= q)
-    return 1.0 - count / (end - start + query.square - count)
+    i, j, size = start, 0, int(query.square)
+    if size > 16 * (end - start):  # look each one up
+        for i in range(start, end):
+            x, low, high = unsigned(words, i), 0, size
+            while low < high:
+                middle = (low + high) >> 1
+                low, high = (middle + 1, high) if at(wanted, middle) < x else (low, middle)
+            count += at(wanted, low) == x
+    else:  # merge; the query's END is above every position
+        while i < end:
+            x, q = unsigned(words, i), i64(at(wanted, j))
+            count, i, j = count + (x == q), i + (x <= q), j + (x >= q)
+    return jaccard(count, end - start, query.square)
 
 
 @inline
@@ -155,8 +170,13 @@ def _id_precedes(items: Items, row: int, other: int) -> bool:
 
 @outline
 def offer(items: Items, row: int, query: Query, best: Best) -> None:
-    """Measure one item, and give it its place among the best. Offering an item again changes nothing."""
-    value, (distances, rows) = distance(items, row, query), best
+    offer_at(items, row, distance(items, row, query), query, best)
+
+
+@inline
+def offer_at(items: Items, row: int, value: float, query: Query, best: Best) -> None:
+    """Give an item its place among the best. Offering it again changes nothing."""
+    distances, rows = best
     size = len(rows)
     while size > 32 and at(distances, size - (size >> 3) - 1) == np.inf:  # pass over places not yet taken
         size -= size >> 3
