@@ -145,7 +145,7 @@ def check(vectors: Vectors, dim: int, metric: Metric, name: Callable[[int], str]
 def _sent(vector: Numbers) -> str | list[float]:
     if vector.dtype == np.uint8:
         return _BYTES + bytes_to_base64(vector)
-    may_be_positions = vector.dtype != _FLOAT32 and WHOLE_FLOAT32 < vector.max(initial=0) < 2.0**63
+    may_be_positions = vector.dtype != _FLOAT32 and WHOLE_FLOAT32 < float(vector.max(initial=0)) < 2.0**63
     return vector.tolist() if may_be_positions else to_base64(vector)
 
 
