@@ -1,8 +1,11 @@
 """Images at the door. One is the bytes of a file, or a path, which only a Python caller can give."""
 
 import base64
+import contextlib
+import functools
 import io
 import os
+import threading
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,6 +19,7 @@ from lshknn.errors import InvalidInput
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF")
 SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".gif", ".bmp", ".tif", ".tiff"}
 LONGEST_SIDE, THUMBNAIL_SIDE = 1024, 200
+_MANY_PIXELS = 1 << 22
 
 
 def from_python(image: Any) -> Any:
@@ -50,18 +54,30 @@ def decoded(image: bytes | Path, name: str, side: int = LONGEST_SIDE) -> Pillow.
             if file.width * file.height > limits.IMAGE_PIXELS:
                 raise Pillow.DecompressionBombError
             file.draft(None, (side, side))
-            picture = ImageOps.exif_transpose(file)
-        if picture.mode in ("I", "F"):
-            raise ValueError("its 32-bit levels have no fixed white")
-        if picture.mode.startswith("I;16"):  # converting would clip it to white
-            picture = picture.point(lambda level: level / 256)
-        picture = picture.convert("RGBA" if picture.has_transparency_data else "RGB")
+            is_large = file.width * file.height > _MANY_PIXELS
+            with _large_turn(os.getpid()) if is_large else contextlib.nullcontext(), contextlib.closing(file):
+                return _shrunk(file, side)
     except (Pillow.DecompressionBombError, Pillow.DecompressionBombWarning):
         raise InvalidInput(f"{name} has more than {limits.IMAGE_PIXELS:,} pixels") from None
     except UnidentifiedImageError:
         raise InvalidInput(f"{name} is none of {', '.join(FORMATS)}") from None
     except Exception as error:  # damage shows as any of a dozen errors
         raise InvalidInput(f"{name} cannot be read: {getattr(error, 'strerror', None) or error}") from None
+
+
+@functools.cache
+def _large_turn(process: int) -> threading.Lock:
+    """A small file can unpack to a gigabyte, so large images take turns. The child of a fork gets a new lock."""
+    return threading.Lock()
+
+
+def _shrunk(picture: Pillow.Image, side: int) -> Pillow.Image:
+    ImageOps.exif_transpose(picture, in_place=True)
+    if picture.mode in ("I", "F"):
+        raise ValueError("its 32-bit levels have no fixed white")
+    if picture.mode.startswith("I;16"):  # converting would clip it to white
+        picture = picture.point(lambda level: level / 256)
+    picture = picture.convert("RGBA" if picture.has_transparency_data else "RGB")
     picture.thumbnail((side, side))
     if picture.mode == "RGBA":
         picture = Pillow.alpha_composite(Pillow.new("RGBA", picture.size, "white"), picture).convert("RGB")

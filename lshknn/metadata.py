@@ -36,8 +36,11 @@ def _plain(value: Any, path: tuple[str, ...]) -> Any:
         return value
     if kind is int and abs(value) < _LARGEST_INTEGER:
         return value
-    if len(path) >= limits.METADATA_DEPTH and isinstance(value, Mapping | list | tuple):
-        raise InvalidInput(f"it is nested more than {limits.METADATA_DEPTH} deep")
+    if isinstance(value, Mapping | list | tuple):
+        if len(path) >= limits.METADATA_DEPTH:
+            raise InvalidInput(f"it is nested more than {limits.METADATA_DEPTH} deep")
+        if 2 * len(value) > limits.METADATA_BYTES:  # not worth copying first
+            raise InvalidInput(f"it takes more bytes as JSON than the limit, {limits.METADATA_BYTES:,}")
     if isinstance(value, Mapping):
         if not all(isinstance(key, str) for key in value):
             raise InvalidInput(f"the keys of {'.'.join(path) or 'metadata'!r} must be strings")

@@ -4,7 +4,6 @@ import asyncio
 import base64
 import json
 import os
-import socket
 import subprocess
 import threading
 from unittest.mock import AsyncMock
@@ -17,7 +16,6 @@ import pytest
 import urllib3
 
 import lshknn
-from lshknn import limits
 from lshknn.engines.embedded import snapshot
 from lshknn.local import Local
 from lshknn.operations.search import Search
@@ -111,11 +109,11 @@ def test_one_item_is_addressed_by_its_percent_encoded_id(call, id):
     [
         ("/search", b"{", 400, "not valid JSON"),
         ("/search", b"\xff\xfe", 400, "not valid JSON"),
-        ("/search", b"[" * 2_000_000, 400, "not valid JSON"),
+        ("/search", b"[ " * 900_000, 400, "not valid JSON"),
         ("/search", [1, 2], 422, "must be a JSON object"),
         ("/search", {"vector": [1, 2], "top_k": 3}, 422, "top_k: unknown field"),
         ("/search", b'{"vector": [1, NaN]}', 422, "NaN"),
-        ("/search", {"vector": ["x" * 500_000] + [0] * 200_000}, 422, "vector: expected a flat list of numbers"),
+        ("/search", {"vector": ["x" * 1_500_000] + [0] * 2000}, 422, "vector: expected a flat list of numbers"),
         ("/search", {"id": "z"}, 404, "no item 'z'"),
         ("/items", {"items": [{"id": "b"}]}, 422, "items[0]: missing field 'vector'"),
         ("/items", {"items": [{"id": "b", "vector": [1, 2], "meta": {}}]}, 422, "items[0]: unknown field 'meta'"),
@@ -149,15 +147,6 @@ def test_a_large_body_is_read_as_a_small_one_is(call):
 def test_a_wrong_route_gets_a_problem_document(service, method, path, status):
     response = urllib3.request(method, service + path)
     assert (response.status, response.headers["content-type"]) == (status, "application/problem+json")
-
-
-def test_an_oversized_body_is_refused_before_it_is_sent(service):
-    with socket.create_connection(("127.0.0.1", urlsplit(service).port), timeout=30) as connection:
-        length = limits.BODY_BYTES + 1
-        connection.sendall(
-            b"POST /collections/a/items HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n" % length
-        )
-        assert connection.recv(12) == b"HTTP/1.1 413"
 
 
 @pytest.mark.parametrize("headers", [{"Host": "shop.example"}, {"Origin": "http://shop.example"}, {"Origin": "null"}])

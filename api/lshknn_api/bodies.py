@@ -3,18 +3,18 @@
 import json
 import json.scanner
 import time
+from collections.abc import Callable
 from typing import Any
 
-from anyio.to_thread import run_sync
 from pydantic_core import from_json
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
-from lshknn import limits
 from lshknn.errors import InvalidInput
 from lshknn.operations.base import BASE64_PREFERENCE, Operation, reply_adapter
 
+LARGE = 1 << 20  # bytes
 _PREFER_BASE64 = (b"prefer", BASE64_PREFERENCE.encode())
 
 
@@ -22,23 +22,24 @@ def declared_size(scope: Scope) -> int:
     return int(dict(scope["headers"]).get(b"content-length", 0))
 
 
-async def read_body(scope: Scope, receive: Receive) -> bytes:
-    parts: list[bytes] = []
-    size, received = declared_size(scope), 0
-    while max(size, received) <= limits.BODY_BYTES:
-        message = await receive()
-        if message["type"] == "http.disconnect":
-            raise ClientDisconnect
-        parts.append(message["body"])
-        received += len(parts[-1])
-        if not message.get("more_body") and received <= limits.BODY_BYTES:
-            return b"".join(parts) if received <= 1 << 23 else await run_sync(b"".join, parts)
-    raise HTTPException(413, f"the body is over {limits.BODY_BYTES:,} bytes: send it in batches")
+async def read_body(receive: Receive, on_part: Callable[[bytes], None] | None = None) -> bytes | bytearray:
+    """`on_part` sees each part before it is kept, and may refuse it."""
+    body = bytearray()
+    while (message := await receive())["type"] == "http.request":
+        part: bytes = message.get("body", b"")
+        if on_part:
+            on_part(part)
+        if not (body or message.get("more_body")):
+            return part
+        body += part
+        if not message.get("more_body"):
+            return body
+    raise ClientDisconnect
 
 
-def parse(body: bytes) -> dict[str, Any]:
+def parse(body: bytes | bytearray) -> dict[str, Any]:
     try:
-        arguments = from_json(body or b"{}") if len(body) <= 1 << 20 else _parse_in_pieces(body.decode())
+        arguments = from_json(body or b"{}") if len(body) <= LARGE else _parse_in_pieces(body.decode())
     except (ValueError, RecursionError) as error:
         raise HTTPException(400, f"the body is not valid JSON: {error}") from None
     if not isinstance(arguments, dict):
@@ -69,4 +70,7 @@ def to_reply(kind: type[Operation[Any]], result: Any, scope: Scope, start: float
 async def send_reply(send: Send, reply: bytes) -> None:
     headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(reply))]
     await send({"type": "http.response.start", "status": 200, "headers": headers})
+    if len(reply) > LARGE:  # the last message then waits until the client has read this one
+        await send({"type": "http.response.body", "body": reply, "more_body": True})
+        reply = b""
     await send({"type": "http.response.body", "body": reply})

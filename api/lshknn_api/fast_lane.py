@@ -8,12 +8,10 @@ import threading
 import time
 
 from pydantic_core import to_json
-from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from lshknn.engines.protocol import Engine, WouldBlock
-from lshknn.errors import Error
+from lshknn.engines.protocol import Engine
 from lshknn.operations.search import Search
 from lshknn.shortcuts import Shortcuts
 from lshknn_api.bodies import declared_size, parse, read_body, send_reply, to_reply
@@ -34,12 +32,13 @@ class FastLane:
         if not (path and 0 < declared_size(scope) <= SMALL_BODY and self._warm.is_set()):
             await self._app(scope, receive, send)
             return
+        scope["operation"], scope["collection"] = "Search", path[1]
         try:
-            body = await read_body(scope, receive)
+            body = await read_body(receive)
             reply = self._search(path[1], body, scope)
         except ClientDisconnect:
             pass
-        except (WouldBlock, Error, HTTPException):
+        except Exception:
 
             async def receive_again() -> Message:
                 return {"type": "http.request", "body": body}
@@ -48,7 +47,7 @@ class FastLane:
         else:
             await send_reply(send, reply)
 
-    def _search(self, name: str, body: bytes, scope: Scope) -> bytes:
+    def _search(self, name: str, body: bytes | bytearray, scope: Scope) -> bytes:
         start, options = time.perf_counter(), parse(body)
         vector, where = options.pop("vector", None), options.pop("where", None)
         if (hits := self._shortcuts.search(kind := (name, to_json(options)), vector, where)) is None:

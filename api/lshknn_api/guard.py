@@ -1,15 +1,18 @@
-"""Who may call: anyone with the key, or, where none is set, programs on this machine but not foreign web pages."""
+"""Who may call: anyone with a key, or, where none is set, programs on this machine but not foreign web pages."""
 
 import base64
 import functools
-import hmac
 import ipaddress
+from collections.abc import Awaitable
+from typing import Any
 from urllib.parse import urlsplit
 
+from starlette.exceptions import HTTPException
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from lshknn_api import console
+from lshknn_api.keys import Keys
 from lshknn_api.problems import problem
 
 OPEN_PATHS = ("/health", "/ready", "/docs", "/openapi.json", *console.FILES)  # they show no data
@@ -23,33 +26,40 @@ def is_loopback(host: str) -> bool:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, api_key: str | None) -> None:
-        self._app, self._key = app, api_key and api_key.encode()
+    """It leaves the caller's `key` in the scope. Whether that may write is checked once the route is known."""
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def __init__(self, app: ASGIApp, keys: Keys) -> None:
+        self._app, self._keys = app, keys
+
+    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         refusal = self._refusal(scope) if scope["type"] == "http" else None
-        await (refusal or self._app)(scope, receive, send)
+        return (refusal or self._app)(scope, receive, send)
 
     def _refusal(self, scope: Scope) -> Response | None:
         headers = dict(scope["headers"])
-        if self._key:
-            if scope["path"] in OPEN_PATHS or hmac.compare_digest(
-                _key_in(headers.get(b"authorization", b"")), self._key
-            ):
+        if self._keys.are_needed:
+            scope["key"] = self._keys.find(_key_in(headers.get(b"authorization", b"")))
+            if scope["key"] or scope["path"] in OPEN_PATHS:
                 return None
             detail = "send the API key as a Bearer token, or as the password of Basic authentication"
             return problem(401, detail, {"www-authenticate": "Bearer"})
-        # A page elsewhere can reach a loopback port directly, or by pointing its own name at 127.0.0.1.
-        host, origin = headers.get(b"host", b""), headers.get(b"origin")
-        if _names_loopback(host) and origin in (None, b"http://" + host):
+        if _is_local(tuple(scope.get("server") or ()), headers.get(b"host", b""), headers.get(b"origin")):
             return None
-        return problem(403, "without an API key, this service takes no foreign Host or Origin header")
+        return problem(403, "without an API key, this service takes no foreign address, Host or Origin header")
+
+
+def check_may_write(scope: Scope) -> None:
+    if (key := scope.get("key")) and not key.may_write:
+        raise HTTPException(403, "this API key is read-only, and this route changes data")
 
 
 @functools.lru_cache(16)
-def _names_loopback(host: bytes) -> bool:
+def _is_local(server: tuple[Any, ...], host: bytes, origin: bytes | None) -> bool:
+    """A page elsewhere can reach a loopback port directly, or by pointing its own name at 127.0.0.1."""
+    if server and server[1] and not is_loopback(server[0]):  # another ASGI server may listen anywhere
+        return False
     try:
-        return is_loopback(urlsplit("//" + host.decode()).hostname or "")
+        return is_loopback(urlsplit("//" + host.decode()).hostname or "") and origin in (None, b"http://" + host)
     except ValueError:
         return False
 

@@ -3,9 +3,11 @@
 from http import HTTPStatus
 
 from pydantic import BaseModel, Field
+from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 PROBLEM_TYPE = "application/problem+json"
+RETRY_AFTER = {"retry-after": "1"}  # only where nothing was done, so that even a write can be sent again
 
 
 class Problem(BaseModel):
@@ -22,3 +24,7 @@ def problem(status: int, detail: str, headers: dict[str, str] | None = None, ids
     detail = detail[:2000].encode(errors="backslashreplace").decode()
     document = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail, ids=ids)
     return Response(document.model_dump_json(exclude_none=True), status, headers, PROBLEM_TYPE)
+
+
+def overloaded(cause: str) -> HTTPException:
+    return HTTPException(429, f"the service is overloaded: {cause}", RETRY_AFTER)

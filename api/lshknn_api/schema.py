@@ -30,13 +30,25 @@ _PREFER = {
 _PROBLEMS = {
     400: "The body is not JSON.",
     401: "The API key is missing or wrong.",
-    403: "A foreign Host or Origin, on a service without a key.",
+    403: "The key is read-only; or a foreign Host or Origin, on a service without a key.",
     404: "No such collection, item or model.",
     409: "The request contradicts what is stored.",
-    413: "The body is too large.",
+    413: "The body or the batch is too large.",
     422: "An argument is wrong. Nothing was changed.",
+    429: "Overloaded. Nothing was changed: send it again after Retry-After seconds.",
     503: "The store cannot be used just now.",
 }
+SECURITY: list[dict[str, list[str]]] = [{"bearer": []}, {"basic": []}, {}]
+
+
+def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    """The description of these replies."""
+    content = {PROBLEM_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
+    retry = {"headers": {"Retry-After": {"required": True, "schema": {"type": "integer"}}}}
+    return {
+        str(status): {"description": _PROBLEMS[status], "content": content, **(retry if status == 429 else {})}
+        for status in statuses
+    }
 
 
 def describe(document: dict[str, Any], operations: Sequence[type[Operation[Any]]]) -> None:
@@ -49,7 +61,6 @@ def describe(document: dict[str, Any], operations: Sequence[type[Operation[Any]]
     components = document.setdefault("components", {})
     components.setdefault("schemas", {}).update(definitions["$defs"])
     components["securitySchemes"] = {scheme: {"type": "http", "scheme": scheme} for scheme in ("bearer", "basic")}
-    problem = {PROBLEM_TYPE: {"schema": schemas[Problem, "serialization"]}}
 
     for kind in operations:
         route, description = kind.route, inspect.getdoc(kind) or ""
@@ -68,9 +79,9 @@ def describe(document: dict[str, Any], operations: Sequence[type[Operation[Any]]
                     "description": "Done.",
                     "content": {"application/json": {"schema": schemas[kind, "serialization"]}},
                 },
-                **{str(status): {"description": text, "content": problem} for status, text in _PROBLEMS.items()},
+                **problems(*_PROBLEMS),
             },
-            "security": [{"bearer": []}, {"basic": []}, {}],
+            "security": SECURITY,
         }
         if kind in with_body:
             entry["requestBody"] = {"content": {"application/json": {"schema": schemas[kind, "validation"]}}}
