@@ -58,7 +58,7 @@ class Remote(Backend):
         if self._process != os.getpid():  # after a fork: on a shared socket, each process could get the other's reply
             self._pool, self._process = self._connect(), os.getpid()
         try:
-            body = operation.__pydantic_serializer__.to_json(operation, exclude_none=True, context="base64")
+            body = operation.__pydantic_serializer__.to_json(operation, exclude_unset=True, context="base64")
         except PydanticSerializationError as error:
             raise InvalidInput(f"an image cannot be read: {error.__cause__ or error}") from None
         if len(body) > limits.BODY_BYTES:

@@ -8,7 +8,6 @@ import re
 import secrets
 import signal
 import socket
-import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,14 +21,12 @@ from lshknn import limits
 from lshknn.embedders import Embedders
 from lshknn.errors import InvalidInput, Unavailable
 from lshknn.local import Local, is_cluster
-from lshknn_api import create_app, logs, metrics
+from lshknn_api import create_app, logs, metrics, process
 from lshknn_api.connection import Connection
 from lshknn_api.guard import is_loopback
 from lshknn_api.keys import keys_in
 
 _FOR_WORKERS = "_LSHKNN_SERVICE"
-# A search gives up the interpreter lock several times, and each time waits this long if a heavy call has taken it.
-_SWITCH_SECONDS = 0.0001
 _SETTINGS: dict[str, Any] = {
     "factory": True,
     "log_level": "warning",
@@ -92,7 +89,6 @@ def run(
     options = {"store": store, "maintenance": maintenance, "embedders": embedders}
     os.environ[_FOR_WORKERS] = json.dumps([options, {"api_key": api_key, "read_key": read_key}], default=str)
     settings: dict[str, Any] = _SETTINGS | {"log_config": logs.configuration(log_level)}
-    _allow_open_files()
     shown = re.sub("//.*@", "//", store, flags=re.DOTALL) if is_cluster(store) else store
     click.echo(f"Serving {shown} at {url_of(listener)} until Ctrl+C.")
     if workers == 1:
@@ -108,18 +104,7 @@ def run(
 
 
 def worker_app() -> ASGIApp:
-    sys.setswitchinterval(_SWITCH_SECONDS)
+    process.prepare()
     options, sources = json.loads(os.environ[_FOR_WORKERS])
     options |= {name: Path(source) if isinstance(source, str) else source for name, source in sources.items()}
     return create_app(**options)
-
-
-def _allow_open_files() -> None:
-    """The usual 1,024 would run out before the limit on connections is reached."""
-    with contextlib.suppress(ImportError, ValueError, OSError):  # Windows has no such limit
-        import resource
-
-        allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        wanted = 10 * limits.CONNECTIONS
-        if 0 <= allowed < wanted:
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if most < 0 else min(wanted, most), most))

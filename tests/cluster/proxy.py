@@ -19,7 +19,7 @@ class Request:
 
 
 class Proxy(ThreadingHTTPServer):
-    """`intercept` takes a request, and returns a status and a body, or None to hang up. By default it forwards."""
+    """`intercept` maps a request to a status, a body and any headers, or None to hang up. At first it forwards."""
 
     def __init__(self, server, certificate=None):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -61,12 +61,14 @@ class _Handler(BaseHTTPRequestHandler):
         if (reply := self.server.intercept(request)) is None:
             self.close_connection = True
             return
-        status, body = reply
+        status, body, *more_headers = reply
         content = body if isinstance(body, bytes) else json.dumps(body).encode()
         self.send_response(status)
         self.send_header("content-type", "text/html" if isinstance(body, bytes) else "application/json")
         self.send_header("content-length", str(len(content)))
         self.send_header("x-elastic-product", "Elasticsearch")
+        for name, value in dict(*more_headers).items():
+            self.send_header(name, value)
         self.end_headers()
         self.wfile.write(content)
 

@@ -79,3 +79,10 @@ def serve(store, *flags, wait=True, **options):
             finally:
                 process.kill()
         assert process.returncode == 0, Path(log.name).read_text()[-2000:]
+
+
+def nearest(served):
+    """Search `shop` of the `store` fixture in the fast lane, and in a thread."""
+    replies = [served.call("POST", "/collections/shop/search", {"vector": [3.1, 0], "k": k}) for k in (1, 500)]
+    assert [reply.status for reply in replies] == [200, 200]
+    return {reply.json()["hits"][0]["id"] for reply in replies}
