@@ -30,6 +30,7 @@ services:
       context: .
       dockerfile: docker/Dockerfile
     restart: unless-stopped
+    stop_grace_period: 60s # for the requests in flight
     environment:
       LSHKNN_STORE: elasticsearch+http://es1:9200,es2:9200,es3:9200
     ports: ["127.0.0.1:${LSHKNN_PORT:-8000}:8000"]

@@ -46,6 +46,12 @@ class Connection(HttpToolsProtocol):
         self._head, self._received = 0, self.scope
         super().on_message_complete()
 
+    def on_response_complete(self) -> None:
+        if self.pipeline:
+            super().on_response_complete()
+        elif not self.transport.is_closing():  # as uvicorn does, but for its timer: `_look` ends an idle connection
+            self.flow.resume_reading()
+
     def send_400_response(self, msg: str) -> None:
         self._refuse(400, "the request is not valid HTTP")
 
@@ -73,7 +79,7 @@ class Connection(HttpToolsProtocol):
             self._moved = self._stalled_seconds = 0
         self._unsent, self._seen = unsent, self.scope
         if patience and self._stalled_seconds > patience:
-            self._cut("stalled")
+            self._cut("idle" if patience == limits.IDLE_SECONDS else "stalled")
         else:
             self._timer = self.loop.call_later(1, self._look)
 

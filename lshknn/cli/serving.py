@@ -17,7 +17,6 @@ import click
 import uvicorn
 from starlette.types import ASGIApp
 
-from lshknn import limits
 from lshknn.embedders import Embedders
 from lshknn.errors import InvalidInput, Unavailable
 from lshknn.local import Local, is_cluster
@@ -35,7 +34,6 @@ _SETTINGS: dict[str, Any] = {
     "proxy_headers": False,
     "ws": "none",
     "http": Connection,
-    "timeout_keep_alive": limits.IDLE_SECONDS,
     "timeout_worker_healthcheck": 60,  # a worker that is compiling answers its supervisor late
 }
 
