@@ -4,7 +4,9 @@ Where PROMETHEUS_MULTIPROC_DIR is set, each worker keeps its figures in files th
 """
 
 import contextlib
+import itertools
 import os
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -20,6 +22,7 @@ FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 _OWN = CollectorRegistry()
+_PATIENCE = 2.0  # seconds; a store in trouble must not make a scrape miss the figures that show it
 _SECONDS = (0.00025, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
 
 
@@ -45,7 +48,8 @@ class _Collections(Collector):
     def collect(self) -> Iterator[Metric]:
         items = GaugeMetricFamily("lshknn_items", "Items stored.", labels=["collection"])
         calibrated = GaugeMetricFamily("lshknn_calibrated", "0 while searches are exact.", labels=["collection"])
-        for name in self._names[: limits.WATCHED]:
+        deadline = time.monotonic() + _PATIENCE
+        for name in itertools.takewhile(lambda _: time.monotonic() < deadline, self._names[: limits.WATCHED]):
             with contextlib.suppress(Error):  # it has been dropped, or is damaged
                 status = self._engine.open(name).view().status
                 items.add_metric([name], status.items)

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import logging
 import platform
 import sys
 
@@ -15,6 +16,7 @@ OPEN_FILES = 10 * limits.CONNECTIONS  # the usual 1,024 would run out before the
 
 
 def prepare() -> None:
+    logging.captureWarnings(True)
     sys.setswitchinterval(SWITCH_SECONDS)
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(M_ARENA_MAX, HEAPS)

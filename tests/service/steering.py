@@ -1,7 +1,7 @@
 """Schemathesis's hooks. Left alone, nearly all of its requests would end at a 404, or a vector of the wrong length."""
 
 import functools
-import zlib
+import random
 
 import schemathesis
 
@@ -38,7 +38,10 @@ def fitted(value, key=None):
 @schemathesis.hook
 def before_call(context, case, kwargs):
     restock(case.operation.schema.get_base_url(), case.operation.label)
-    if zlib.crc32(ascii((case.path_parameters, case.query, case.body)).encode()) % 4:  # the rest stay as they are
+    chance = random.Random(ascii((case.path_parameters, case.query, case.body)))
+    if chance.random() < 0.75:  # the rest stay as they are
         known = {"name": "shop", "id": "7"}
         case.path_parameters = {key: known.get(key, value) for key, value in (case.path_parameters or {}).items()}
+        if case.operation.path.endswith("/search") and isinstance(case.body, dict):  # most options exclude some others
+            case.body = {"vector": []} | dict(chance.sample(list(case.body.items()), min(2, len(case.body))))
         case.body = fitted(case.body)
