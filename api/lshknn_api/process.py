@@ -9,7 +9,8 @@ import sys
 from lshknn import limits
 
 # A search gives up the interpreter lock several times, and each time waits this long if a heavy call has taken it.
-SWITCH_SECONDS = 0.0001
+# Python's own is 5 ms. Much below 1, the threads that wait for the lock spend the time on waking up.
+SWITCH_SECONDS = 0.001
 # glibc makes up to eight heaps a core, and what one thread has freed in its own is of no use to the others.
 M_ARENA_MAX, HEAPS = -8, 2
 OPEN_FILES = 10 * limits.CONNECTIONS  # the usual 1,024 would run out before the connections do
