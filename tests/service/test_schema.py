@@ -1,4 +1,4 @@
-"""Schemathesis, over whatever the OpenAPI schema lists. LSHKNN_TEST_EXAMPLES=300 makes this its long form."""
+"""Schemathesis, over whatever the OpenAPI schema lists. LSHKNN_TEST_EXAMPLES=60 makes this its long form."""
 
 import os
 import subprocess
