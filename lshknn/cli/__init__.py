@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from lshknn.cli import analyses, collections, searching, service, transfers
+from lshknn.cli import analyses, backups, collections, searching, service, transfers
 from lshknn.cli.options import printable
 from lshknn.errors import Error
 
@@ -25,7 +25,14 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[*service.COMMANDS, *transfers.COMMANDS, *searching.COMMANDS, *analyses.COMMANDS, *collections.COMMANDS],
+    commands=[
+        *service.COMMANDS,
+        *transfers.COMMANDS,
+        *searching.COMMANDS,
+        *analyses.COMMANDS,
+        *collections.COMMANDS,
+        *backups.COMMANDS,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="lshknn")

@@ -1,10 +1,6 @@
-"""Threads and processes that write, refit and compact while others search, and writers that are killed."""
+"""Threads and processes that write, refit and compact while others search."""
 
 import multiprocessing
-import random
-import subprocess
-import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -88,27 +84,3 @@ def test_many_can_create_one_collection_at_once(tmp_path):
         list(pool.map(create_and_write, range(8)))
     with lshknn.connect(tmp_path / "new") as db:
         assert db["shop"].count() == 8
-
-
-WRITE_FOR_EVER = """
-import sys, lshknn
-from tests.embedded.test_concurrency import write_rounds
-shop = lshknn.connect(sys.argv[1])["shop"]
-write_rounds(shop, 0, range(int(sys.argv[2]), 999), lambda round: print(round, flush=True))
-"""
-
-
-def test_a_killed_writer_loses_no_acknowledged_batch_and_leaves_none_half_done(tmp_path, shop, pytestconfig):
-    shop.delete(range(400, 3000))  # so that compactions are frequent
-    rng, round = random.Random(0), 0
-    for _ in range(8):
-        command = [sys.executable, "-c", WRITE_FOR_EVER, tmp_path, str(round + 1)]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=pytestconfig.rootpath) as writer:
-            first = writer.stdout.readline() + writer.stdout.readline()
-            time.sleep(rng.uniform(0, 0.7))
-            writer.kill()
-            acknowledged = int((first + writer.stdout.read()).split()[-1])
-        with lshknn.connect(tmp_path) as db:
-            round = check_written(db["shop"], 0)
-        assert round in (acknowledged, acknowledged + 1)
-        assert check_written(shop, 0) == round

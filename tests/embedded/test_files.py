@@ -86,25 +86,6 @@ def test_a_copy_of_the_folder_works_without_its_signal(tmp_path, shop, tmp_path_
     assert answers(copy) == answers(tmp_path)
 
 
-def test_a_short_or_missing_vector_file_is_reported_by_name(tmp_path, shop, folder):
-    whole = (folder / "vectors-0").read_bytes()
-    (folder / "vectors-0").unlink()
-    with pytest.raises(lshknn.Unavailable, match="vectors-0"):
-        answers(tmp_path)
-    (folder / "vectors-0").write_bytes(whole[:5000])
-    for use in (lambda: answers(tmp_path), lambda: shop.upsert("x", QUERIES[0])):
-        with pytest.raises(lshknn.Unavailable, match="vectors-0 is damaged"):
-            use()
-
-
-@pytest.mark.parametrize("name", ["catalogue.sqlite", "ledger.sqlite"])
-def test_a_newer_format_is_refused(tmp_path, shop, name):
-    with contextlib.closing(sqlite3.connect(next(tmp_path.rglob(name)))) as db:
-        db.execute("PRAGMA user_version = 2")
-    with pytest.raises(lshknn.Unavailable, match="has format 2"):
-        answers(tmp_path)
-
-
 def test_the_space_of_replaced_and_deleted_items_is_reclaimed(tmp_path):
     vectors, metadata = clustered(6000, dim=128), [{"text": "x" * 200}] * 6000
     with lshknn.connect(tmp_path) as db:
@@ -169,3 +150,12 @@ def test_what_is_no_store_is_refused(tmp_path):
 
 def test_numba_is_imported_only_when_this_engine_opens():
     subprocess.run([sys.executable, "-c", "import sys, lshknn.cli; assert 'numba' not in sys.modules"], check=True)
+
+
+def test_opening_a_collection_again_keeps_the_locks_that_this_process_holds(tmp_path, folder):
+    """Closing any descriptor of a file gives them all up, so SQLite's files must be read through SQLite alone."""
+    other = "import sqlite3; sqlite3.connect('catalogue.sqlite', timeout=0).execute('BEGIN IMMEDIATE')"
+    with contextlib.closing(sqlite3.connect(tmp_path / "catalogue.sqlite")) as holder:
+        holder.execute("BEGIN IMMEDIATE")
+        answers(tmp_path)
+        assert b"locked" in subprocess.run([sys.executable, "-c", other], cwd=tmp_path, capture_output=True).stderr

@@ -6,10 +6,12 @@ It is only ever a short cut. One that is missing, damaged (each member has a CRC
 import contextlib
 import logging
 import uuid
+import zipfile
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lshknn.engines.embedded.ledger import State
 from lshknn.engines.embedded.postings import Postings, aligned
@@ -50,13 +52,13 @@ def save(folder: Path, snapshot: Snapshot) -> None:
 def load(folder: Path, state: State) -> Checkpoint | None:
     """The checkpoint from which `state` can be reached, if there is one."""
     try:
-        with path_of(folder, state).open("rb") as file, np.load(file) as arrays:
-            version, deaths, *fields = arrays["header"].tolist()
+        with zipfile.ZipFile(path_of(folder, state)) as archive:
+            version, deaths, *fields = _array(archive, "header").tolist()
             if version != FORMAT or (saved := State(*fields)).version > state.version:
                 return None
-            rows, postings = Rows(*(arrays[name] for name in Rows._fields)), None
+            rows, postings = Rows(*(_array(archive, name) for name in Rows._fields)), None
             if state.generation:
-                postings = Postings(*(arrays[name] for name in Postings._fields))
+                postings = Postings(*(_array(archive, name) for name in Postings._fields))
                 blocks = aligned((len(postings.blocks) * 3 // 2, *postings.blocks.shape[1:]), np.uint32)
                 blocks[: len(postings.blocks)] = postings.blocks
                 postings = postings._replace(blocks=blocks)
@@ -64,3 +66,19 @@ def load(folder: Path, state: State) -> Checkpoint | None:
     except Exception as error:  # damage shows as any of a dozen errors of zipfile and numpy
         log.info("no checkpoint was read in %s: %s", folder, error)
         return None
+
+
+def is_damaged(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.testzip() is not None
+    except Exception as error:
+        return not isinstance(error, FileNotFoundError)
+
+
+def _array(archive: zipfile.ZipFile, name: str) -> NDArray[Any]:
+    with archive.open(f"{name}.npy") as member:
+        array = np.lib.format.read_array(member)
+        if member.read(1):  # the CRC is verified only at the end, which a damaged shape may stop short of
+            raise ValueError(f"{name} is longer than it says")
+    return array

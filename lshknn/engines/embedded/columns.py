@@ -25,6 +25,7 @@ from lshknn.filters.pairs import TIMES, Key, Point
 
 Kind = Literal["key", "number", "date", "existence"]
 Flags = NDArray[np.bool_]
+ITEMS_AT_ONCE = 1024
 
 
 def kind_of(leaf: Leaf) -> Kind:
@@ -68,10 +69,14 @@ class Column:
             if edited := [serial for serial in edited if serial < self._written]:
                 self._clear(rows.find(edited))
             self._slots = extended(self._slots, np.full(state.rows - len(self._slots), self._blank))
-            # An item has no pair at a path unless its JSON holds each part of that, which SQLite can see.
+            # An item has no pair at a path unless its JSON holds each part of that, which is quick to see.
             field, needle = TIMES.get(self._path, "metadata"), to_json(max(self._path.split("."), key=len))[1:-1]
-            for serials, contents in ledger.contents(field, needle, edited, self._written):
-                self._add(rows.find(serials), contents)
+            first = rows.find([self._written])[0]
+            wanted = np.r_[np.array(sorted(edited), np.int64), rows.serials[first:][rows.alive()[first:]]]
+            for start in range(0, len(wanted), ITEMS_AT_ONCE):
+                serials, contents = ledger.contents(field, needle, wanted[start : start + ITEMS_AT_ONCE].tolist())
+                if serials:
+                    self._add(rows.find(serials), contents)
         except BaseException:
             self._reset()
             raise

@@ -1,4 +1,4 @@
-"""The files beside a collection's ledger: its vectors, and the signal that tells other processes of a change."""
+"""A collection's vector file."""
 
 import contextlib
 import mmap
@@ -6,24 +6,21 @@ import os
 import struct
 from collections.abc import Iterable
 from pathlib import Path
-from typing import BinaryIO
+from zlib import crc32
 
 import numpy as np
 
-from lshknn.engines.embedded.sqlite import FORMAT
-from lshknn.errors import Unavailable
+from lshknn.engines.embedded.sqlite import FORMAT, check_format
 from lshknn.forms import Words
 
 HEADER_BYTES = 64  # a whole cache line, so that vectors start on one
-# The words of the signal, after the format: the newest version; whether the collection is being dropped; how many
-# items had been written by the last checkpoint; and how often an alias has been taken from it.
-VERSION, DROPPED, SAVED, UNALIASED = 1, 2, 3, 4
+_HEADER, _MAGIC = struct.Struct("<16sII"), b"lshknn vectors\0\0"
 
 
-def sync_folder(folder: Path) -> None:
-    """Make the names in a folder durable."""
-    if os.name == "posix":
-        descriptor = os.open(folder, os.O_RDONLY)
+def sync(path: Path) -> None:
+    """Make a file durable, or the names in a folder."""
+    if os.name == "posix" or path.is_file():
+        descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
         try:
             os.fsync(descriptor)
         finally:
@@ -31,67 +28,62 @@ def sync_folder(folder: Path) -> None:
 
 
 class VectorFile:
-    """A header, then rows of little-endian words, as forms.py has them. The ledger says how many words count."""
+    """A header, then rows of little-endian words, as forms.py has them.
 
-    def __init__(self, folder: Path, epoch: int, dim: int) -> None:
+    The ledger says how many words count, and has the CRC of the file up to there.
+    """
+
+    def __init__(self, folder: Path, epoch: int) -> None:
         self.path = folder / f"vectors-{epoch}"
-        self._header = struct.pack("<16sII", b"lshknn vectors", FORMAT, dim).ljust(HEADER_BYTES, b"\0")
 
-    def create(self, parts: Iterable[Words]) -> int:
-        """Return how many words it has."""
+    def create(self, dim: int, parts: Iterable[Words]) -> tuple[int, int]:
+        """Return how many words it has, and its CRC."""
+        header = _HEADER.pack(_MAGIC, FORMAT, dim).ljust(HEADER_BYTES, b"\0")
+        count, crc = 0, crc32(header)
         try:
             with self.path.open("wb") as file:
-                file.write(self._header)
-                self._write(file, parts)
-                size = file.tell()
+                file.write(header)
+                for part in parts:
+                    file.write(part.data)
+                    count, crc = count + len(part), crc32(part.data, crc)
+                file.flush()
+                os.fsync(file.fileno())
         except BaseException:
-            self.path.unlink(missing_ok=True)  # on a full disk, it would keep all the room there is
+            with contextlib.suppress(OSError):
+                self.path.unlink()  # on a full disk, it would keep all the room there is
             raise
-        sync_folder(self.path.parent)
-        return (size - HEADER_BYTES) // 4
+        sync(self.path.parent)
+        return count, crc
 
-    def append(self, count: int, vectors: Words) -> None:
-        """Write after the first `count` words, over whatever a write that never committed left there."""
-        with self.path.open("r+b") as file:
-            start, size = HEADER_BYTES + 4 * count, file.seek(0, os.SEEK_END)
-            if size < start:
-                raise self._damaged(count)
-            # Readers map the spare room too, so that most writes do not cost them a new mapping and its page faults.
-            if size < start + vectors.nbytes:
-                file.truncate(start + vectors.nbytes + start // 8)
-            file.seek(start)
-            self._write(file, [vectors])
+    def append(self, count: int, vectors: Words) -> bool:
+        """Write after the first `count` words, over whatever a write that never committed left there.
 
-    def map(self, count: int) -> Words:
-        """Every word that the file has room for, which must be at least `count`."""
+        False if some of those words had been cut off. They are now zeros.
+        """
+        start, size = HEADER_BYTES + 4 * count, self.path.stat().st_size
+        try:
+            with self.path.open("r+b") as file:
+                # Readers map the spare room too, so that most writes do not cost them a new mapping and its faults.
+                if size < start + vectors.nbytes:
+                    file.truncate(start + vectors.nbytes + start // 8)
+                file.seek(start)
+                file.write(vectors.data)
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError:
+            with contextlib.suppress(OSError):  # a full disk needs the room back, and no reader looks there
+                os.truncate(self.path, min(start, size))
+            raise
+        return size >= start
+
+    def map(self, count: int) -> tuple[int, Words]:
+        """The CRC of the header, and every word that the file has room for. Zeros fill a short one up to `count`."""
         with self.path.open("rb") as file:
-            room = (os.fstat(file.fileno()).st_size - HEADER_BYTES) // 4
-            if file.read(HEADER_BYTES) != self._header or room < count:
-                raise self._damaged(count)
+            header, room = file.read(HEADER_BYTES), (os.fstat(file.fileno()).st_size - HEADER_BYTES) // 4
+            if header.startswith(_MAGIC) and room >= 0:
+                check_format(self.path, _HEADER.unpack_from(header)[1])
+            if room < count:
+                file.readinto((words := np.zeros(count, np.uint32)).data)
+                return crc32(header), words
             mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        return np.frombuffer(mapping, np.uint32, room, HEADER_BYTES)
-
-    def _write(self, file: BinaryIO, parts: Iterable[Words]) -> None:
-        for part in parts:
-            file.write(part.data)
-        file.flush()
-        os.fsync(file.fileno())
-
-    def _damaged(self, count: int) -> Unavailable:
-        return Unavailable(f"{self.path} is damaged: it should hold {4 * count:,} bytes of vectors")
-
-
-def map_signal(folder: Path, *, read_only: bool) -> memoryview:
-    """A few words of shared memory, which spare a search from asking SQLite whether anything changed.
-
-    A writer announces its version before it commits. So a snapshot of the announced version is the newest there
-    is, even if the writer dies half-way; any other value only means that the ledger must be asked.
-    """
-    path, fresh = folder / "signal", struct.pack("=5q", FORMAT, -1, 0, 0, 0)
-    if not read_only:
-        with path.open("ab") as file:
-            file.write(fresh[file.tell() :])
-    with path.open("rb" if read_only else "r+b") as file, contextlib.suppress(ValueError):
-        access = mmap.ACCESS_READ if read_only else mmap.ACCESS_WRITE
-        return memoryview(mmap.mmap(file.fileno(), len(fresh), access=access)).cast("q")
-    raise Unavailable(f"{path} is damaged: open the store for writing once to mend it")
+        return crc32(header), np.frombuffer(mapping, np.uint32, room, HEADER_BYTES)

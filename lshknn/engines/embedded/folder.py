@@ -6,20 +6,22 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from lshknn.engines.embedded import checkpoint
 from lshknn.engines.embedded.catch_up import catch_up
+from lshknn.engines.embedded.checked import Checked
 from lshknn.engines.embedded.claims import ClaimFile
-from lshknn.engines.embedded.files import DROPPED, VERSION, VectorFile, map_signal
-from lshknn.engines.embedded.ledger import SCHEMA, Ledger, State
+from lshknn.engines.embedded.damage import Damaged, Finding
+from lshknn.engines.embedded.files import VectorFile, sync
+from lshknn.engines.embedded.ledger import LEDGER, Ledger, State
 from lshknn.engines.embedded.selecting import Outrun, Selector
 from lshknn.engines.embedded.selection import Selection
+from lshknn.engines.embedded.signals import COMMITTED, DROPPED, SAVED, VERSION, YES, map_signal, witness, witnessed
 from lshknn.engines.embedded.snapshot import Snapshot
-from lshknn.engines.embedded.sqlite import SqliteFile
+from lshknn.engines.embedded.sqlite import Disturbed, SqliteFile, refuse_newer, unavailable
 from lshknn.engines.protocol import WouldBlock
 from lshknn.errors import NotFound, Unavailable
 from lshknn.filters.conditions import Condition
 from lshknn.values import Settings
-
-LEDGER = "ledger.sqlite"
 
 
 @dataclass
@@ -31,33 +33,45 @@ class Commit:
 
 
 class Folder:
-    def __init__(self, path: Path, settings: Settings, *, timeout: float, read_only: bool) -> None:
-        self.path, self.settings, self._timeout, self._read_only = path, settings, timeout, read_only
-        self.signal = map_signal(path, read_only=read_only)
+    def __init__(self, path: Path, *, timeout: float, read_only: bool) -> None:
+        self.path, self._timeout, self._read_only = path, timeout, read_only
+        refuse_newer(path / LEDGER)
+        if not path.is_dir():
+            raise Damaged(Finding(path / LEDGER, "its folder is missing"))
+        try:
+            self.signal = map_signal(path, read_only=read_only)
+        except OSError as error:
+            raise unavailable(path, error) from error
         self.sqlite = SqliteFile(path / LEDGER, timeout=timeout, read_only=read_only)
         self.claims = ClaimFile(path, timeout=timeout, read_only=read_only)
-        self.snapshot: Snapshot | None = None  # the newest that this process has made
+        self.snapshot: Checked | None = None  # the newest that this process has made
         self.selector = Selector()
         self._catching_up, self._writing = threading.Lock(), threading.Lock()
+        committed = witnessed(self.signal)
+        with self.transaction("BEGIN") as ledger:
+            state, self.settings = ledger.state(), Settings.model_validate_json(ledger.blob("settings"))
+        if state.version < committed:  # SQLite silently ignores its log from the first damaged page on
+            fault = f"it or its log has lost the last {committed - state.version:,} commits"
+            raise Damaged(Finding(self.sqlite.path, fault, "Restore it, or accept that with `lshknn check --mend`"))
         if not read_only:
-            self._mend_signal()
+            self._mend_signal(state)
 
     @staticmethod
     def create(path: Path, settings: Settings) -> None:
         path.mkdir()
+        _, crc = VectorFile(path, 0).create(settings.dim, [])
         file = SqliteFile(path / LEDGER, timeout=0, read_only=False, create=True)
         with contextlib.closing(file), file.transaction(begin=None) as db:
-            db.executescript(SCHEMA)
+            Ledger(db, file.path).begin(State(0, 0, 0, 0, 0, 0, 0, crc), settings.model_dump_json().encode())
         map_signal(path, read_only=False)
-        ClaimFile.create(path)
-        VectorFile(path, 0, settings.dim).create([])
+        sync(path)
 
     def close(self) -> None:
         self.sqlite.close()
         self.claims.close()
         self.snapshot = None
 
-    def current(self, hurried: bool = False) -> Snapshot:
+    def current(self, hurried: bool = False) -> Checked:
         snapshot = self.snapshot
         if snapshot and snapshot.state.version == self.signal[VERSION]:
             return snapshot
@@ -65,7 +79,7 @@ class Folder:
             return snapshot
 
     @contextlib.contextmanager
-    def read(self, hurried: bool = False) -> Iterator[tuple[Snapshot, Ledger]]:
+    def read(self, hurried: bool = False) -> Iterator[tuple[Checked, Ledger]]:
         """A transaction, and the snapshot of the very version that it sees."""
         while True:
             with self.transaction("BEGIN", hurried) as ledger:
@@ -81,10 +95,11 @@ class Folder:
     @contextlib.contextmanager
     def select(
         self, where: Condition | None, hurried: bool = False
-    ) -> Iterator[tuple[Snapshot, Ledger, Selection | None]]:
-        """As `read`, with the rows that meet the condition, if there is one."""
+    ) -> Iterator[tuple[Checked, Ledger, Selection | None]]:
+        """As `read`, with the rows that meet the condition, if there is one. It refuses a damaged snapshot."""
         while True:
             with self.read(hurried) as (snapshot, ledger):
+                snapshot.refuse_damage()
                 try:
                     selection = where and self.selector.select(snapshot, None if hurried else ledger, where, hurried)
                 except Outrun:
@@ -92,22 +107,43 @@ class Folder:
                 yield snapshot, ledger, selection
                 return
 
-    def advance(self, ledger: Ledger) -> Snapshot | None:
+    def advance(self, ledger: Ledger) -> Checked | None:
         """Catch up with a transaction. None if that is itself too old: begin another."""
         with self._catching_up:
             state = ledger.state()
             if self.snapshot and self.snapshot.state.version > state.version:
                 return None
             try:
-                self.snapshot = catch_up(self.snapshot, ledger, self.path, self.settings, self._read_only)
+                self.snapshot, is_unsaved = catch_up(self.snapshot, ledger, self.settings.form)
             except FileNotFoundError:
                 with self.transaction("BEGIN") as newer:
                     if newer.state().epoch == state.epoch:
-                        raise
+                        raise Damaged(Finding(VectorFile(self.path, state.epoch).path, "it is missing")) from None
                 return None  # a compaction has just replaced the vector file
+            if is_unsaved and not self._read_only:
+                self.save_checkpoint(self.snapshot)
             return self.snapshot
 
-    def as_of(self, commit: Commit) -> Snapshot:
+    def save_checkpoint(self, snapshot: Snapshot) -> None:
+        self.signal[SAVED] = snapshot.state.written
+        checkpoint.save(self.path, snapshot)
+
+    def doubt(self) -> None:
+        """Have every process verify the collection anew, so that none goes on serving what one has found damaged."""
+        with self.commit() as commit:
+            commit.state = commit.state._replace(doubted=commit.state.version)
+
+    @contextlib.contextmanager
+    def spreading_damage(self) -> Iterator[None]:
+        """Around work that may find what no process knew."""
+        try:
+            yield
+        except Damaged:
+            with contextlib.suppress(Unavailable):
+                self.doubt()
+            raise
+
+    def as_of(self, commit: Commit) -> Checked:
         """The snapshot that a write starts from. To be asked for before it changes anything."""
         snapshot = self.advance(commit.ledger)
         assert snapshot  # none is newer than the one writer's
@@ -125,6 +161,7 @@ class Folder:
                 yield commit
                 ledger.set_state(commit.state)
                 self.signal[VERSION] = commit.state.version
+            self.signal[COMMITTED] = witness(commit.state.version)
         finally:
             self._writing.release()
 
@@ -132,16 +169,18 @@ class Folder:
     def transaction(self, begin: str, hurried: bool = False) -> Iterator[Ledger]:
         try:
             with self.sqlite.transaction(begin, hurried) as db:
-                yield Ledger(db)
-        except Unavailable:
-            if self.signal[DROPPED]:
+                yield Ledger(db, self.sqlite.path)
+        except Unavailable as error:
+            if self.signal[DROPPED] == YES:
                 raise NotFound("the collection has just been dropped") from None
+            if isinstance(error, Disturbed):
+                self.snapshot, self.selector = None, Selector()
             raise
 
-    def _mend_signal(self) -> None:
+    def _mend_signal(self, state: State) -> None:
         """A writer that died may have announced a version that never came, which would slow every search."""
-        with self.transaction("BEGIN") as ledger:
-            if ledger.state().version == self.signal[VERSION]:
-                return
-        with contextlib.suppress(Unavailable), self.sqlite.impatient("BEGIN IMMEDIATE") as db:
-            self.signal[VERSION] = Ledger(db).state().version
+        if not 0 <= self.signal[SAVED] <= state.written:
+            self.signal[SAVED] = 0
+        if state.version != self.signal[VERSION]:
+            with contextlib.suppress(Unavailable), self.sqlite.impatient("BEGIN IMMEDIATE") as db:
+                self.signal[VERSION] = Ledger(db, self.sqlite.path).state().version

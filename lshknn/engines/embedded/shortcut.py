@@ -3,12 +3,14 @@
 from typing import Any
 
 from lshknn import metadata as meta
-from lshknn.engines.embedded.files import DROPPED, VERSION
+from lshknn.engines.embedded.checked import Checked
 from lshknn.engines.embedded.folder import Folder
 from lshknn.engines.embedded.indexes import NO_SKIPS, Searcher
 from lshknn.engines.embedded.ledger import METADATA_AT_ONCE, metadata_query
 from lshknn.engines.embedded.rows import split_ids
-from lshknn.engines.embedded.snapshot import Snapshot, patience_for
+from lshknn.engines.embedded.seals import all_unsealed
+from lshknn.engines.embedded.signals import DROPPED, VERSION
+from lshknn.engines.embedded.snapshot import patience_for
 from lshknn.engines.protocol import Ask, Shortcut, WouldBlock
 from lshknn.errors import InvalidInput
 from lshknn.filters.conditions import Condition
@@ -21,8 +23,10 @@ def shortcut(folder: Folder, ask: Ask) -> Shortcut:
     signal, form, patience = folder.signal, folder.settings.form, patience_for(ask.hurried)
     read, shape, is_dense = form.read, (form.dim,), form.is_dense
 
-    def set_up(snapshot: Snapshot, where: Condition | None) -> tuple[list[Searcher], Searcher] | None:
+    def set_up(snapshot: Checked, where: Condition | None) -> tuple[list[Searcher], Searcher] | None:
         """A searcher, and where to leave it afterwards. Those of a filter are kept once it has come twice."""
+        if snapshot.damage:  # so it never has a searcher, and a sound one pays for no check
+            return None
         is_known = where is None or where in snapshot.selections
         try:
             selection = where and folder.selector.select(snapshot, None, where, ask.hurried)
@@ -62,9 +66,9 @@ def shortcut(folder: Folder, ask: Ask) -> Shortcut:
             return None
         if not ask.metadata:
             return Hits(ids, distances)
-        texts = folder.sqlite.row(metadata_query(ask.k, ask.hurried), snapshot.rows.serials.take(rows).tolist()[0])
-        if not texts or 0 in texts or snapshot.state.version != signal[VERSION]:
-            return None  # too large, or a write may have come between the two reads
+        row = folder.sqlite.row(metadata_query(ask.k, ask.hurried), snapshot.rows.serials.take(rows).tolist()[0])
+        if not (texts := row and all_unsealed(row)) or snapshot.state.version != signal[VERSION]:
+            return None  # too large or damaged, or a write may have come between the two reads
         return Hits(ids, distances, meta.loads(texts))
 
     return search

@@ -2,144 +2,133 @@
 
 import contextlib
 import shutil
-import sqlite3
 import threading
 import uuid
 from pathlib import Path
 
 import numpy as np
 
+from lshknn.engines.embedded.catalogue import Catalogue, Listing, store_at
 from lshknn.engines.embedded.exact import FEW_QUERIES
-from lshknn.engines.embedded.files import DROPPED, UNALIASED, map_signal, sync_folder
+from lshknn.engines.embedded.files import sync
 from lshknn.engines.embedded.folder import Folder
 from lshknn.engines.embedded.indexes import NO_SKIPS, PRICES, index_for
 from lshknn.engines.embedded.kernels.exact import distances_of, search_rows
 from lshknn.engines.embedded.kernels.masks import among, bounded
+from lshknn.engines.embedded.ledger import LEDGER
+from lshknn.engines.embedded.signals import DROPPED, UNALIASED, YES, map_signal
 from lshknn.engines.embedded.snapshot import Snapshot
-from lshknn.engines.embedded.sqlite import FORMAT, SqliteFile, unavailable
+from lshknn.engines.embedded.sqlite import refuse_newer
 from lshknn.engines.embedded.table import EmbeddedTable
 from lshknn.engines.protocol import Ask, Table, WouldBlock, check_unaliased, is_a_collection, no_alias, no_collection
-from lshknn.errors import InvalidInput, NotFound, Unavailable
+from lshknn.errors import NotFound, Unavailable
 from lshknn.forms import form_of
 from lshknn.hashing.base import Effort
 from lshknn.hashing.model import FAMILIES
 from lshknn.values import Settings
 
-CATALOGUE = "catalogue.sqlite"
-
 
 class EmbeddedEngine:
     def __init__(self, root: Path, *, timeout: float, read_only: bool) -> None:
-        self._timeout, self._read_only = timeout, read_only
+        self._root, self._timeout, self._read_only = store_at(root), timeout, read_only
         self._tables: dict[str, EmbeddedTable] = {}
         self._aliased: dict[str, tuple[EmbeddedTable, int]] = {}  # with its signal's UNALIASED, as it then was
         self._opening = threading.Lock()
-        try:
-            self._root = root.expanduser().resolve()
-            if self._root.is_file():
-                raise InvalidInput(f"{root} is a file, and a store is a folder")
-            if not read_only:
-                self._root.mkdir(parents=True, exist_ok=True)
-            elif not (self._root / CATALOGUE).exists():
-                raise NotFound(f"there is no store in {self._root}")
-        except (OSError, RuntimeError) as error:
-            raise unavailable(root, error) from error
-        self._catalogue = SqliteFile(self._root / CATALOGUE, timeout=timeout, read_only=read_only, create=True)
-        with self._catalogue.transaction() as db:
-            is_new = not db.execute("PRAGMA user_version").fetchone()[0]
-        if is_new:
-            with self._catalogue.transaction("BEGIN IMMEDIATE") as db:
-                # A dropped collection keeps its row, without a name, until its folder is gone.
-                db.execute("CREATE TABLE IF NOT EXISTS collections (name TEXT UNIQUE, folder TEXT, settings TEXT)")
-                db.execute("CREATE TABLE IF NOT EXISTS aliases (name TEXT PRIMARY KEY, collection TEXT)")
-                db.execute(f"PRAGMA user_version = {FORMAT}")
-                with contextlib.suppress(PermissionError):
-                    sync_folder(self._root.parent)
-        if not read_only:
-            self._finish_drops()
+        self._catalogue = Catalogue.of(self._root, timeout=timeout, read_only=read_only)
+        if self._catalogue.now().doomed and not read_only:
+            self._remove_doomed()
 
     def create(self, name: str, settings: Settings) -> bool:
         folder = f"{name}-{uuid.uuid4().hex[:12]}"
-        with self._catalogue.transaction("BEGIN IMMEDIATE") as db:
-            if name in _aliases(db):
-                return False
-            entry = (name, folder, settings.model_dump_json())
-            if not db.execute("INSERT OR IGNORE INTO collections VALUES (?, ?, ?)", entry).rowcount:
-                return False
-            Folder.create(self._root / folder, settings)
-            sync_folder(self._root)
-        return True
+        try:
+            while True:
+                # The folder is doomed until it is whole, so that whoever opens the store after a crash removes it.
+                with self._catalogue.change() as listing:
+                    if name in listing.folders or name in listing.aliases:
+                        return False
+                    if folder not in listing.doomed:  # on a later round, another process has struck it off
+                        listing.doomed.append(folder)
+                        continue
+                    Folder.create(self._root / folder, settings)
+                    sync(self._root)
+                    listing.doomed.remove(folder)
+                    listing.folders[name] = folder
+                    return True
+        finally:
+            self._remove_doomed(folder)
 
     def open(self, name: str, hurried: bool = False) -> EmbeddedTable:
         table = self._tables.get(name)
         if table and not table.folder.signal[DROPPED]:
             return table
-        if (known := self._aliased.get(name)) and known[0].folder.signal[UNALIASED] == known[1]:
-            return known[0]
+        if known := self._aliased.get(name):
+            signal = known[0].folder.signal
+            if signal[UNALIASED] == known[1] and not signal[DROPPED]:
+                return known[0]
         if hurried:
             raise WouldBlock
         # While this transaction lasts, no drop can commit, and so none can remove the folder.
-        with self._opening, self._catalogue.transaction() as db:
-            alias, name = name, _aliases(db).get(name, name)
+        with self._opening, self._catalogue.read() as listing:
+            alias, name = name, listing.aliases.get(name, name)
             self._aliased.pop(alias, None)
-            if name not in (entries := self._close_unlisted(db)):
+            self._close_unlisted(listing)
+            if name not in listing.folders:
                 raise no_collection(name)
             if name not in self._tables:
-                path, settings = entries[name]
-                folder = Folder(
-                    path, Settings.model_validate_json(settings), timeout=self._timeout, read_only=self._read_only
-                )
+                folder = Folder(self._root / listing.folders[name], timeout=self._timeout, read_only=self._read_only)
                 self._tables[name] = EmbeddedTable(name, folder)
             table = self._tables[name]
             if alias != name:
                 self._aliased[alias] = table, table.folder.signal[UNALIASED]
         if table.folder.signal[DROPPED] and not self._read_only:  # a drop is under way, or one failed
-            with self._catalogue.transaction("BEGIN IMMEDIATE") as db:
-                query = "SELECT count(*) FROM collections WHERE name = ? AND folder = ?"
-                table.folder.signal[DROPPED] = not db.execute(query, (name, table.folder.path.name)).fetchone()[0]
+            with self._catalogue.change() as listing:
+                table.folder.signal[DROPPED] = 0 if listing.folders.get(name) == table.folder.path.name else YES
         return table
 
     def tables(self) -> list[Table]:
         return [table for table in self._tables.copy().values() if not table.folder.signal[DROPPED]]
 
     def aliases(self) -> dict[str, str]:
-        with self._catalogue.transaction() as db:
-            return _aliases(db)
+        return dict(sorted(self._catalogue.now().aliases.items()))
 
     def alias(self, name: str, collection: str | None) -> None:
         # Exclusive, so that a reader which sees the signal change cannot read the catalogue before the commit.
-        with self._catalogue.transaction("BEGIN EXCLUSIVE") as db:
-            aliases, folders = _aliases(db), dict(db.execute("SELECT name, folder FROM collections"))
+        with self._catalogue.change("BEGIN EXCLUSIVE") as listing:
+            aliases, before = listing.aliases, listing.aliases.get(name)
             if collection is None:
-                if not db.execute("DELETE FROM aliases WHERE name = ?", (name,)).rowcount:
+                if not aliases.pop(name, None):
                     raise no_alias(name)
-            elif name in folders:
+            elif name in listing.folders:
                 raise is_a_collection(name)
-            elif (collection := aliases.get(collection, collection)) not in folders:
+            elif (collection := aliases.get(collection, collection)) not in listing.folders:
                 raise no_collection(collection)
             else:
-                db.execute("REPLACE INTO aliases VALUES (?, ?)", (name, collection))
-            if name in aliases:
-                map_signal(self._root / folders[aliases[name]], read_only=False)[UNALIASED] += 1
+                aliases[name] = collection
+            if before:
+                with contextlib.suppress(FileNotFoundError):
+                    signal = map_signal(self._root / listing.folders[before], read_only=False)
+                    signal[UNALIASED] = (signal[UNALIASED] + 1) % 2**63
 
     def revalidate(self, name: str) -> float:
         return 0.0  # `open` sees a drop or a new alias at once
 
     def names(self) -> list[str]:
-        with self._opening, self._catalogue.transaction() as db:
-            return sorted(self._close_unlisted(db))
+        with self._opening, self._catalogue.read() as listing:
+            self._close_unlisted(listing)
+            return sorted(listing.folders)
 
     def drop(self, name: str) -> None:
-        with self._catalogue.transaction("BEGIN IMMEDIATE") as db:
-            check_unaliased(name, _aliases(db))
-            if not (entry := db.execute("SELECT folder FROM collections WHERE name = ?", (name,)).fetchone()):
+        with self._catalogue.change() as listing:
+            if name in listing.folders:
+                refuse_newer(self._root / listing.folders[name] / LEDGER)
+            check_unaliased(name, listing.aliases)
+            if not (folder := listing.folders.pop(name, None)):
                 raise no_collection(name)
-            db.execute("UPDATE collections SET name = NULL WHERE name = ?", (name,))
+            listing.doomed.append(folder)
             with contextlib.suppress(FileNotFoundError):
-                map_signal(self._root / entry[0], read_only=False)[DROPPED] = 1
-        with self._opening, self._catalogue.transaction() as db:
-            self._close_unlisted(db)
-        self._finish_drops()
+                map_signal(self._root / folder, read_only=False)[DROPPED] = YES
+        self.names()  # which closes its table
+        self._remove_doomed(folder)
 
     def warm_up(self) -> None:
         """Compile or load every kernel, then open every collection."""
@@ -165,24 +154,19 @@ class EmbeddedEngine:
                 self._tables.popitem()[1].folder.close()
         self._catalogue.close()
 
-    def _close_unlisted(self, db: sqlite3.Connection) -> dict[str, tuple[Path, str]]:
-        """Close the tables that have been dropped. Return the folder and settings of each collection that is left."""
-        rows = db.execute("SELECT * FROM collections WHERE name NOT NULL")
-        entries = {name: (self._root / folder, settings) for name, folder, settings in rows}
+    def _close_unlisted(self, listing: Listing) -> None:
         for name, table in list(self._tables.items()):
-            if name not in entries or entries[name][0] != table.folder.path:
+            if listing.folders.get(name) != table.folder.path.name:
                 self._tables.pop(name).folder.close()
-        return entries
 
-    def _finish_drops(self) -> None:
-        with self._catalogue.transaction() as db:
-            folders = db.execute("SELECT folder FROM collections WHERE name IS NULL").fetchall()
-        for (folder,) in folders:
-            shutil.rmtree(path := self._root / folder, ignore_errors=True)
-            if not path.exists():
-                with self._catalogue.transaction("BEGIN IMMEDIATE") as db:
-                    db.execute("DELETE FROM collections WHERE folder = ?", (folder,))
-
-
-def _aliases(db: sqlite3.Connection) -> dict[str, str]:
-    return dict(db.execute("SELECT * FROM aliases ORDER BY name"))
+    def _remove_doomed(self, only: str | None = None) -> None:
+        """Under the lock that a folder is made under. What cannot be removed now is left for the next to open."""
+        with contextlib.suppress(Unavailable):
+            if only and only not in self._catalogue.now().doomed:
+                return
+            with self._catalogue.change() as listing:
+                for folder in [folder for folder in listing.doomed if only in (None, folder)]:
+                    shutil.rmtree(path := self._root / folder, ignore_errors=True)
+                    if not path.exists():
+                        sync(self._root)  # or a power cut could bring back a folder that is no longer listed
+                        listing.doomed.remove(folder)

@@ -1,21 +1,26 @@
 """The reads and writes of one collection."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NoReturn
+from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lshknn import metadata as meta
 from lshknn.engines.embedded import upkeep
+from lshknn.engines.embedded.checked import Checked
+from lshknn.engines.embedded.damage import MEND, Damaged, Finding
 from lshknn.engines.embedded.files import VectorFile
 from lshknn.engines.embedded.folder import Commit, Folder
 from lshknn.engines.embedded.indexes import NO_SKIPS, Skips, typed
 from lshknn.engines.embedded.kernels.exact import distances_of
 from lshknn.engines.embedded.kernels.results import Results, id_text
-from lshknn.engines.embedded.ledger import Ledger, Record
+from lshknn.engines.embedded.ledger import Ledger, Record, serials_crc
 from lshknn.engines.embedded.rows import split_ids
+from lshknn.engines.embedded.seals import row_crcs
 from lshknn.engines.embedded.selection import Selection
 from lshknn.engines.embedded.shortcut import shortcut
 from lshknn.engines.embedded.snapshot import Snapshot
@@ -39,6 +44,7 @@ class EmbeddedTable:
     def search(self, queries: Vectors, ask: Ask) -> Found:
         if not ask.metadata:  # then a transaction is needed only to bring something up to date
             snapshot, where = self.folder.current(ask.hurried), ask.where
+            snapshot.refuse_damage()
             try:
                 selection = None if where is None else self.folder.selector.select(snapshot, None, where, ask.hurried)
             except WouldBlock:
@@ -75,6 +81,8 @@ class EmbeddedTable:
                         break
                     serials, ranks = map(np.array, zip(*part, strict=True))
                     rows = snapshot.rows.find(serials).astype(np.int32)
+                    if (snapshot.rows.serials.take(rows, mode="clip") != serials).any():
+                        raise Damaged(ledger.altered_words())
                     passing = np.flatnonzero((selection or snapshot.everything).holds(rows))
                     distances = distances_of.run(snapshot.items, rows[passing], typed(query[None]))
                     found = (
@@ -98,8 +106,10 @@ class EmbeddedTable:
         raise InvalidInput("es_query is for a collection in a cluster, and this one is in a folder")
 
     def count(self, where: Condition | None) -> int:
+        if where is None:
+            return self.folder.current().status.items
         with self.folder.select(where) as (snapshot, _, selection):
-            return selection.count if selection else snapshot.status.items
+            return (selection or snapshot.everything).count
 
     def get(self, ids: Sequence[str]) -> list[Item]:
         with self.folder.read() as (snapshot, ledger):
@@ -112,7 +122,9 @@ class EmbeddedTable:
                 while len(ids) < min(limit, selection.count if selection else limit) and (part := next(parts, None)):
                     rows = snapshot.rows.find([serial for serial, _ in part])
                     ids += [part[i][1] for i in np.flatnonzero((selection or snapshot.everything).holds(rows))]
-            return _items(snapshot, ledger.records(ids[:limit]))
+            if len(records := ledger.records(ids[:limit])) < len(ids[:limit]):
+                raise Damaged(Finding(ledger.path, "its index of ids is out of order", MEND))
+            return _items(snapshot, records)
 
     def vectors(self, where: Condition | None) -> Iterator[tuple[list[str], Vectors]]:
         with self.folder.select(where) as (snapshot, _, selection):
@@ -121,7 +133,8 @@ class EmbeddedTable:
             yield _ids(snapshot, rows[part]), snapshot.vectors[rows[part]]
 
     def some_ids(self, size: int) -> list[str]:
-        rows = (snapshot := self.folder.current()).everything.rows
+        (snapshot := self.folder.current()).refuse_damage()
+        rows = snapshot.everything.rows
         return _ids(snapshot, np.random.default_rng().choice(rows, min(size, len(rows)), replace=False))
 
     def view(self) -> EmbeddedView:
@@ -134,9 +147,11 @@ class EmbeddedTable:
         return self.folder.claims.swap(old, new)
 
     def is_untidy(self) -> bool:
-        return bool(upkeep.litter(self.folder, self.folder.current().state))
+        snapshot = self.folder.current()
+        return not snapshot.damage and (snapshot.is_scarred or bool(upkeep.litter(self.folder, snapshot.state)))
 
     def tidy(self, is_at_leisure: bool) -> None:
+        self.folder.current().refuse_damage()  # so no automatic fit takes the place of a damaged model unseen
         upkeep.tidy(self.folder, sweep=self.is_untidy())
 
     def upsert(
@@ -155,8 +170,11 @@ class EmbeddedTable:
             snapshot, records = self.folder.as_of(commit), commit.ledger.records(list(last))
             changes = meta.patched(dict.fromkeys(last) | {r.id: r.metadata for r in records}, ids, patches)
             stored = snapshot.vectors[snapshot.rows.find([record.serial for record in records])]
-            pairs = zip(records, stored, strict=True)
-            unmoved = [record for record, row in pairs if row.tobytes() == vectors[last[record.id]].tobytes()]
+            unmoved = [
+                record
+                for record, row, crc in zip(records, stored, row_crcs(stored), strict=True)
+                if crc == record.vector_crc and row.tobytes() == vectors[last[record.id]].tobytes()
+            ]
             _edit(commit, unmoved, changes)
             for record in unmoved:
                 del last[record.id]
@@ -189,17 +207,24 @@ class EmbeddedTable:
             deaths = commit.ledger.death_count()
             yield commit
             commit.ledger.forget_words(deaths)
+            crc = serials_crc(commit.ledger.deaths(deaths), commit.state.deaths_crc)
+            commit.state = commit.state._replace(deaths_crc=crc)
         upkeep.tidy(self.folder)
 
     def _store(
         self, commit: Commit, ids: Sequence[str], vectors: Vectors, texts: Sequence[bytes | None], words: Sequence[str]
     ) -> None:
         state, flat = commit.state, self.settings.form.flat(vectors)
-        VectorFile(self.folder.path, state.epoch, self.settings.dim).append(state.words, flat)
-        commit.ledger.upsert(state.written, ids, texts)
+        if not VectorFile(self.folder.path, state.epoch).append(state.words, flat):
+            state = state._replace(doubted=state.version)
+        sizes = map(len, vectors) if vectors.dtype == object else itertools.repeat(0)
+        commit.ledger.upsert(state.written, ids, row_crcs(vectors), sizes, texts)
         commit.ledger.set_words(entry for entry in enumerate(words, state.written) if entry[1])
         commit.state = state._replace(
-            written=state.written + len(ids), rows=state.rows + len(ids), words=state.words + len(flat)
+            written=state.written + len(ids),
+            rows=state.rows + len(ids),
+            words=state.words + len(flat),
+            crc=crc32(flat.data, state.crc),
         )
 
 
@@ -232,6 +257,9 @@ def _ids(snapshot: Snapshot, rows: NDArray[np.int32]) -> list[str]:
     return split_ids(id_text.run(snapshot.items, rows[None]))
 
 
-def _items(snapshot: Snapshot, records: list[Record]) -> list[Item]:
-    vectors = snapshot.form.shown(snapshot.vectors[snapshot.rows.find([record.serial for record in records])])
+def _items(snapshot: Checked, records: list[Record]) -> list[Item]:
+    rows = snapshot.vectors[snapshot.rows.find([record.serial for record in records])]
+    if bad := {r.serial: r.id for r, crc in zip(records, row_crcs(rows), strict=True) if crc != r.vector_crc}:
+        raise Damaged(snapshot.altered_vectors(bad))
+    vectors = snapshot.form.shown(rows)
     return stored_items([(r.id, v, r.metadata, r.created, r.updated) for r, v in zip(records, vectors, strict=True)])

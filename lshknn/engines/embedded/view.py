@@ -29,6 +29,7 @@ class EmbeddedView:
         return self.snapshot.status
 
     def sample(self, size: int, new: bool = False) -> Sample:
+        self.folder.current().refuse_damage(but_the_model=True)
         calibration = self.status.calibration
         first = self.snapshot.rows.find([calibration.checked.written if new and calibration else 0])[0]
         live = first + np.flatnonzero(self.snapshot.rows.alive()[first:])
@@ -53,7 +54,7 @@ class EmbeddedView:
         return self.status.hasher.next_efforts(effort, recall, k, self.status.items, PRICES)
 
     def rehashed(self, hasher: Hasher, queries: Vectors | None) -> "EmbeddedView":
-        now = self.folder.current()
+        (now := self.folder.current()).refuse_damage(but_the_model=True)
         now = replace(now, state=now.state._replace(generation=self.snapshot.state.generation))
         return EmbeddedView(self.folder, now.rehashed(index_for(hasher)), hasher, queries)
 
@@ -62,6 +63,7 @@ class EmbeddedView:
         if hasher:  # most of the catching up is done before writers have to wait
             snapshot = snapshot.carried_to(self.folder.current(), is_a_job=True)
             document = hasher.model_dump_json().encode()
+        self._verify()
         with self.folder.commit() as commit:
             state = commit.state
             if state.generation != self.snapshot.state.generation and not overrules:
@@ -69,12 +71,18 @@ class EmbeddedView:
             if hasher:
                 snapshot = snapshot.carried_to(self.folder.as_of(commit), is_a_job=False)
                 commit.ledger.set_blob("hasher", document)
-                commit.ledger.set_blob("queries", None if queries is None else snapshot.form.flat(queries).tobytes())
+                commit.ledger.set_blob("queries", b"" if queries is None else snapshot.form.flat(queries).tobytes())
                 # Random, so that the checkpoint of a fit that never committed cannot pass for that of the next.
                 state = state._replace(generation=1 + secrets.randbits(62))
                 # Every process, this one too, switches over by loading the checkpoint, and hashes nothing again.
                 saved = replace(snapshot, state=snapshot.state._replace(generation=state.generation))
-                upkeep.save_checkpoint(self.folder, saved)
+                self.folder.save_checkpoint(saved)
             commit.ledger.set_blob("calibration", calibration.model_dump_json().encode())
             commit.state = state._replace(tuned=state.version)
         upkeep.tidy(self.folder, sweep=hasher is not None)
+
+    def _verify(self) -> None:
+        """Nothing that was learnt or hashed from damaged vectors may be stored."""
+        self.folder.current().refuse_damage(but_the_model=True)
+        with self.folder.spreading_damage(), self.folder.read() as (snapshot, ledger):
+            snapshot.verify_vectors(ledger)
