@@ -16,7 +16,7 @@ import lshknn
 from lshknn.engines.embedded.ledger import Ledger
 from tests.support import Refused, clustered, command
 
-VECTORS = clustered(3000)
+VECTORS = clustered(4000)
 OWN_MOUNTS = ["unshare", "--map-root-user", "--mount"]
 # Root ignores permissions, unless it gives up the capabilities to.
 BOUND_BY_PERMISSIONS = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"] * (os.geteuid() == 0)
@@ -24,7 +24,8 @@ BOUND_BY_PERMISSIONS = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-
 
 def run(prefix, scenario, folder, *arguments):
     code = f"from tests.embedded.test_faults import *; {scenario.__name__}(Path({str(folder)!r}), *{arguments!r})"
-    subprocess.run([*prefix, sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[2])
+    ended = subprocess.run([*prefix, sys.executable, "-c", code], capture_output=True, cwd=Path(__file__).parents[2])
+    assert not ended.returncode, ended.stderr.decode()
 
 
 def needs_mounts(folder):
@@ -97,10 +98,12 @@ def fill_the_disk(folder, is_mounted):
         size += 1
         call()
     db.close()
-    with room_of(0, folder, is_mounted), lshknn.connect(store, read_only=True) as reader:
-        assert_holds(reader["shop"], range(count))
-    with lshknn.connect(store) as db:
-        assert_holds(db["shop"], range(count))
+    with room_of(0, folder, is_mounted):  # a process that starts now can search, and will write when it can
+        assert_holds(shop := lshknn.connect(store, maintenance=False)["shop"], range(count))
+        with pytest.raises(lshknn.Unavailable, match=clearly):
+            add()
+    add()
+    assert_holds(shop, range(count))
     assert len(list(store.iterdir())) == 2
 
 

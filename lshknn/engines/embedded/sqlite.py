@@ -74,7 +74,7 @@ class SqliteFile:
     def transaction(self, begin: str | None = "BEGIN", hurried: bool = False) -> Iterator[sqlite3.Connection]:
         """Commit on leaving, or roll back on an error. `BEGIN IMMEDIATE` waits to be the one writer."""
         try:
-            db = self._take(hurried)
+            db = self._take(hurried, only_reads=begin == "BEGIN")
             try:
                 if begin:
                     db.execute(begin)
@@ -88,7 +88,7 @@ class SqliteFile:
                 if db.frozen_at is not None and db.frozen_at != self.path.stat().st_mtime_ns:
                     raise Disturbed(f"{self.path} was written while it was being read without locks: try again")
         except STORAGE_ERRORS as error:
-            if _code(error) != sqlite3.SQLITE_BUSY:
+            if _code(error) in (*_DAMAGE, *_DENIALS):
                 self.close_idle()  # they may outlive the cause, such as a file that was read-only when it was opened
             if _code(error) in _DAMAGE:
                 raise Damaged(self.damage(f"SQLite says {str(error)!r:.200}")) from error
@@ -133,9 +133,11 @@ class SqliteFile:
 
     __del__ = close
 
-    def _take(self, hurried: bool) -> _Connection:
+    def _take(self, hurried: bool, only_reads: bool) -> _Connection:
         with contextlib.suppress(IndexError):
-            while (db := self._idle.pop()).frozen_at is not None and db.frozen_at != self._at_rest_since():
+            while (db := self._idle.pop()).frozen_at is not None:
+                if only_reads and db.frozen_at == self._at_rest_since():
+                    break
                 db.close()
             return db
         if hurried:  # connecting may wait for another process
@@ -144,7 +146,8 @@ class SqliteFile:
             return self._connect(f"mode={self._mode}")
         except sqlite3.OperationalError as error:
             # Even a reader must make the log's shared memory, which a read-only folder or a full disk forbids.
-            is_hindered = self._read_only and _code(error) in (*_DENIALS, sqlite3.SQLITE_IOERR)
+            # It can do without, and without locks, for as long as nobody writes.
+            is_hindered = only_reads and _code(error) in (*_DENIALS, sqlite3.SQLITE_IOERR)
             if not is_hindered or (since := self._at_rest_since()) is None:
                 raise
         db = self._connect("mode=ro&immutable=1")
