@@ -4,6 +4,7 @@ All that it reads is verified before anything is derived from it.
 """
 
 from dataclasses import replace
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 from zlib import crc32
@@ -101,7 +102,7 @@ def _with_items(old: Checked, ledger: Ledger, state: State) -> Checked:
     rows, bad_ids, bad_vectors, found = old.rows, old.bad_ids, old.bad_vectors, 0
     for part in chunks(len(serials), 1, 1 << 16) if len(serials) else ():
         ids, altered = ledger.ids_between(int(serials[part][0]), int(serials[part][-1]) + 1)
-        rows = rows.extended(serials[part], [ids.get(serial, b"") for serial in serials[part].tolist()])
+        rows = rows.extended(serials[part], list(map(ids.get, serials[part].tolist(), repeat(b""))))
         bad_ids, found = bad_ids | ledger.names(altered), found + len(ids) + len(altered)
     if deaths:
         rows = rows.without(deaths)

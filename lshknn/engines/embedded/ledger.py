@@ -58,7 +58,6 @@ METADATA_AT_ONCE = 200
 HURRIED_BYTES = 1 << 19
 Blob = Literal["settings", "kept", "hasher", "queries", "calibration"]
 BLOBS: tuple[Blob, ...] = get_args(Blob)
-_NO_METADATA = sealed(b"")
 
 
 class State(NamedTuple):
@@ -135,7 +134,8 @@ class Ledger:
     ) -> None:
         time, serials = now(), range(first, first + len(ids))
         created = f"CASE WHEN {TIMES_ARE_SOUND} THEN created ELSE ?6 END"
-        texts = [sealed(text) if text else _NO_METADATA for text in metadata]
+        blank = bytearray(sealed(b""))  # sqlite3 binds a bytearray at once, but first seeks an adapter for bytes
+        texts = [bytearray(sealed(text)) if text else blank for text in metadata]
         self.db.executemany(
             f"INSERT INTO items VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?6, 2 * ?6 % {_MODULUS}, ?7) ON CONFLICT (id) DO UPDATE"
             " SET serial = ?1, id_crc = ?3, vector_crc = ?4, size = ?5, metadata = ?7,"
@@ -245,9 +245,13 @@ class Ledger:
     def ids_between(self, first: int, end: int) -> tuple[dict[int, bytes], list[int]]:
         """The UTF-8 id of each live item in a range of serials, and the serials of those that have been altered."""
         query = f"SELECT serial, {ID_BYTES}, id_crc FROM items WHERE serial >= ? AND serial < ?"
-        rows = self.db.execute(query, (first, end)).fetchall()
-        ids = {serial: id for serial, id, crc in rows if crc32(id, serial) == crc}
-        return ids, [serial for serial, _, _ in rows if serial not in ids] if len(ids) < len(rows) else []
+        ids, altered = {}, []
+        for serial, id, crc in self.db.execute(query, (first, end)):
+            if crc32(id, serial) == crc:
+                ids[serial] = id
+            else:
+                altered.append(serial)
+        return ids, altered
 
     def names(self, serials: Iterable[int]) -> dict[int, str]:
         """The ids of damaged items, as far as they are known. The index has a second copy of each."""

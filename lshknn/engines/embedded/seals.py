@@ -6,6 +6,7 @@ from zlib import crc32
 
 import numpy as np
 
+from lshknn.hashing.base import chunks
 from lshknn.vectors import Vectors
 
 # Any bytes followed by their own CRC have this one. A seal starts from it too, so it leaves the CRC as it found it,
@@ -34,4 +35,5 @@ def row_crcs(rows: Vectors) -> list[int]:
     if rows.dtype == object:
         return list(map(crc32, rows))
     # Python reaches bytes in half of the time that it takes to reach a row of an array.
-    return list(map(crc32, np.ascontiguousarray(rows).view(f"V{4 * rows.shape[1]}").ravel().tolist()))
+    whole = np.ascontiguousarray(rows).view(f"V{4 * rows.shape[1]}").ravel()
+    return [crc for part in chunks(*rows.shape, 1 << 15) for crc in map(crc32, whole[part].tolist())]
