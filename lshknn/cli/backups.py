@@ -84,8 +84,8 @@ def _print(report: "Report", done: list[str], verdict: str, as_json: bool) -> No
         findings = {"damage": list(map(_plain, report.damage)), "notes": list(map(_plain, report.notes))}
         print_json({"sound": not report.damage} | vars(report) | findings | {"mended": done})
         return
-    size = f"{sum(report.collections.values()):,} items in {len(report.collections):,} collections"
-    for line in (*done, *(f"{finding}." for finding in report.damage + report.notes), f"{verdict}: {size}."):
+    size = f"Collections: {len(report.collections):,}. Items: {sum(report.collections.values()):,}"
+    for line in (*done, *(f"{finding}." for finding in report.damage + report.notes), f"{verdict}. {size}."):
         click.echo(printable(line))
 
 

@@ -38,7 +38,7 @@ def test_a_restored_store_has_the_items_models_and_aliases(tmp_path, shop, elsew
     shop.delete(range(3000))
     (elsewhere / "volume/lost+found").mkdir(parents=True)
     for store in (elsewhere / "new", elsewhere / "volume"):
-        assert "2,980 items" in command("restore", elsewhere / "a/b", "--store", store)
+        assert "Items: 2,980" in command("restore", elsewhere / "a/b", "--store", store)
         assert contents(store) == before
         with lshknn.connect(store) as db:
             db["live"].upsert("x", QUERIES[0])

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from lshknn.engines.embedded.damage import RESTORE, Damaged, Finding, NewerFormat
+from lshknn.engines.embedded.damage import MEND, Damaged, Finding, NewerFormat
 from lshknn.engines.protocol import WouldBlock
 from lshknn.errors import Unavailable
 from lshknn.threads import forks
@@ -60,7 +60,7 @@ class _Connection(sqlite3.Connection):
 
 
 class SqliteFile:
-    remedy = RESTORE  # for damage
+    remedy = MEND  # for damage
 
     def __init__(self, path: Path, *, timeout: float, read_only: bool, create: bool = False) -> None:
         self.path, self._timeout, self._read_only = path, timeout, read_only
@@ -93,7 +93,7 @@ class SqliteFile:
             if _code(error) in _DAMAGE:
                 raise Damaged(self.damage(f"SQLite says {str(error)!r:.200}")) from error
             if self._mode == "rw" and not os.path.lexists(self.path) and os.access(self.path.parent, os.X_OK):
-                raise Damaged(self.damage("it is missing")) from error
+                raise Damaged(Finding(self.path, "it is missing")) from error
             raise unavailable(self.path.parent, error) from error
 
     @contextlib.contextmanager
