@@ -36,4 +36,4 @@ def row_crcs(rows: Vectors) -> list[int]:
         return list(map(crc32, rows))
     # Python reaches bytes in half of the time that it takes to reach a row of an array.
     whole = np.ascontiguousarray(rows).view(f"V{4 * rows.shape[1]}").ravel()
-    return [crc for part in chunks(*rows.shape, 1 << 15) for crc in map(crc32, whole[part].tolist())]
+    return [crc for part in chunks(len(rows), rows.shape[1], 1 << 15) for crc in map(crc32, whole[part].tolist())]
