@@ -78,7 +78,9 @@ def _shrunk(picture: Pillow.Image, side: int) -> Pillow.Image:
     if picture.mode.startswith("I;16"):  # converting would clip it to white
         picture = picture.point(lambda level: level / 256)
     picture = picture.convert("RGBA" if picture.has_transparency_data else "RGB")
-    picture.thumbnail((side, side))
+    if (scale := side / max(picture.size)) < 1:  # `thumbnail` would leave a thin image no pixels
+        width, height = (max(1, round(scale * length)) for length in picture.size)
+        picture = picture.resize((width, height), reducing_gap=2.0)
     if picture.mode == "RGBA":
         picture = Pillow.alpha_composite(Pillow.new("RGBA", picture.size, "white"), picture).convert("RGB")
     return picture
