@@ -33,6 +33,7 @@ class Form(ABC):
     def __init__(self, dim: int, metric: Metric, width: int) -> None:
         self.dim, self.metric = dim, metric
         self.width = width  # the words in a row; where they differ, a typical number to size batches by
+        self.length = width if metric == "jaccard" else dim  # likewise, the numbers that a user gets for one
 
     @abstractmethod
     def check(self, given: Vectors, name: Name) -> Vectors:

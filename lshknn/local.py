@@ -28,6 +28,10 @@ def is_cluster(store: object) -> bool:
     return not isinstance(store, os.PathLike)
 
 
+def is_address(store: str) -> bool:
+    return bool(re.match(r"\s*([\w+.-]{2,}:/|[\w.-]+:\d+/?\s*$)", store))
+
+
 def _open_engine(store: Store, timeout: float, read_only: bool, access: dict[str, str | None]) -> Engine:
     """Each engine is imported only here, as its libraries are slow to import."""
     if is_cluster(store):
@@ -38,7 +42,7 @@ def _open_engine(store: Store, timeout: float, read_only: bool, access: dict[str
     if not str(store) or "\0" in str(store):
         raise InvalidInput("a store is the path of a folder, or the URL of a cluster or of an lshknn service")
     # A mistyped address must not quietly become a new, empty folder.
-    if isinstance(store, str) and re.match(r"\s*([\w+.-]{2,}:/|[\w.-]+:\d+/?\s*$)", store):
+    if isinstance(store, str) and is_address(store):
         raise InvalidInput(
             "the store looks like an address: that of a cluster starts with elasticsearch+http(s):// or"
             " opensearch+http(s)://, and that of an lshknn service with http(s)://"

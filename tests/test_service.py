@@ -60,7 +60,7 @@ def call(service, openapi):
 def test_the_openapi_schema_is_valid_and_covers_every_python_method(openapi):
     openapi_spec_validator.validate(openapi)
     described = {entry["operationId"] for path in openapi["paths"].values() for entry in path.values()}
-    renamed = {"info": "Describe", "model": "GetModel"}
+    renamed = {"info": "Describe", "model": "GetModel", "save_neighbors": "Neighbors"}
     methods = [name for name in vars(lshknn.Collection) if not name.startswith("_")]
     assert {renamed.get(name, name.title().replace("_", "")) for name in methods} < described
 

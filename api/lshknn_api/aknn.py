@@ -15,7 +15,7 @@ from typing_extensions import TypedDict
 from lshknn import limits, vectors
 from lshknn.engines.protocol import Engine
 from lshknn.errors import Conflict, InvalidInput, NotFound
-from lshknn.hashing.hyperplanes import MAX_BITS, MAX_TABLES
+from lshknn.hashing.tokens import MAX_BITS, MAX_TABLES
 from lshknn.names import Id, Name
 from lshknn.operations.base import Operation, Route
 from lshknn.operations.collections import Create, Describe, Drop

@@ -67,7 +67,7 @@ class Endpoint:
         del body, parsing
 
         def run() -> bytes:
-            needed = ReplySize.of(operation).checked_bytes(lambda: self.local.engine.open(name).settings.dim)
+            needed = ReplySize.of(operation).checked_bytes(lambda: self.local.engine.open(name).settings.form)
             share.resize(share.size + needed)
             return to_reply(kind, self.local.run(name, operation), scope, start)
 

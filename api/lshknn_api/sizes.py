@@ -7,8 +7,10 @@ from starlette.exceptions import HTTPException
 
 from lshknn import limits
 from lshknn.errors import InvalidInput
+from lshknn.forms import Form
 from lshknn.operations.base import Operation
 from lshknn.operations.batches import SearchBatch
+from lshknn.operations.classifying import ClassifyBatch
 from lshknn.operations.media import Embed
 from lshknn.operations.reads import Get, Scan
 from lshknn.operations.search import Search, SearchMany
@@ -60,6 +62,8 @@ class ReplySize(NamedTuple):
                 return ReplySize(*map(sum, zip(*map(ReplySize.of, queries), strict=True)))
             case SearchBatch(vectors=vectors, k=k):
                 return ReplySize(len(vectors) * k)
+            case ClassifyBatch():
+                return ReplySize(operation.votes)
             case Get(ids=ids):
                 return ReplySize(len(ids), len(ids))
             case Scan(limit=limit):
@@ -68,9 +72,9 @@ class ReplySize(NamedTuple):
                 return ReplySize(0, len(texts or images or ()))
         return ReplySize()
 
-    def checked_bytes(self, dim: Callable[[], int]) -> int:
+    def checked_bytes(self, form: Callable[[], Form]) -> int:
         """About how many it takes to build."""
-        numbers = self.vectors and self.vectors * dim()
+        numbers = self.vectors and self.vectors * form().length
         for amount, limit, what in (self.hits, limits.REPLY_HITS, "hits"), (numbers, limits.REPLY_NUMBERS, "numbers"):
             if amount > limit:
                 raise InvalidInput(f"the reply could hold {amount:,} {what}, over {limit:,}: split the batch")

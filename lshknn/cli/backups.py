@@ -1,6 +1,5 @@
 """The commands on the files of a store in a folder."""
 
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -66,11 +65,11 @@ def _copy(source: str, target: str, verb: str, as_json: bool) -> None:
 
 def _folder(store: str) -> Path:
     """An address is not echoed, as it may hold a password."""
-    from lshknn.local import is_cluster
+    from lshknn.local import is_address, is_cluster
 
     if is_cluster(store):
         raise InvalidInput("this command is for a folder, not a cluster: use the cluster's own snapshots")
-    if re.match(r"\s*([\w+.-]{2,}:/|[\w.-]+:\d+/?\s*$)", store):
+    if is_address(store):
         raise InvalidInput("this command is for a folder, not a service or an address: run it where the folder is")
     if not store or "\0" in store:
         raise InvalidInput("expected the path of a folder")

@@ -23,7 +23,7 @@ from lshknn.names import as_id
 from lshknn.vectors import DENSE_METRICS, Numbers, Vectors, as_numbers, as_vectors
 
 THUMBNAIL = "_thumbnail"
-ROWS_AT_ONCE = {"vectors": 1 << 30, "texts": 2048, "images": 32}
+ROWS_AT_ONCE = {"vectors": limits.BATCH, "texts": 2048, "images": 16}
 
 
 @dataclass

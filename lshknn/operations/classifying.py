@@ -1,5 +1,6 @@
 """Operations that give a query a label."""
 
+from collections.abc import Sized
 from dataclasses import dataclass
 from typing import Annotated, Any, Self
 
@@ -71,6 +72,10 @@ class Classify(Classifying[Classification]):
     text: Text | None = None
     image: Image | None = None
 
+    @property
+    def is_slow(self) -> bool:
+        return bool(self.labels or self.text) or self.image is not None
+
     def embedded(self, engine: Engine, name: str, embedders: Embedders) -> tuple[Self, str]:
         if sum(query is not None for query in (self.vector, self.id, self.text, self.image)) != 1:
             raise InvalidInput("give one of vector, id, text and image")
@@ -108,12 +113,19 @@ class ClassifyBatch(Classifying[Classifications]):
     texts: Texts | None = None
     images: Images | None = None
 
+    @property
+    def _given(self) -> list[Sized]:
+        return [queries for queries in (self.vectors, self.texts, self.images) if queries is not None]
+
+    @property
+    def votes(self) -> int:
+        return sum(map(len, self._given)) * (len(self.labels or ()) or self.k)
+
     def embedded(self, engine: Engine, name: str, embedders: Embedders) -> tuple[Self, str]:
-        given = [queries for queries in (self.vectors, self.texts, self.images) if queries is not None]
-        if len(given) != 1:
+        if len(self._given) != 1:
             raise InvalidInput("give one of vectors, texts and images")
-        if (votes := len(given[0]) * (len(self.labels or ()) or self.k)) > limits.BATCH_HITS:
-            raise InvalidInput(f"that makes {votes:,} votes, over {limits.BATCH_HITS:,}: split the batch")
+        if self.votes > limits.BATCH_HITS:
+            raise InvalidInput(f"that makes {self.votes:,} votes, over {limits.BATCH_HITS:,}: split the batch")
         medium: Medium = "image" if self.texts is None else "text"
         return self._with_media(engine.open(name), embedders, medium, self.images if self.texts is None else self.texts)
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from lshknn.engines.cluster.client import Client
 from lshknn.engines.protocol import Claim
 from lshknn.errors import NotFound, Unavailable, explain
-from lshknn.hashing.base import Array, Document
+from lshknn.hashing.base import Document
 from lshknn.hashing.calibration import Calibration
 from lshknn.hashing.model import AnyHasher
 from lshknn.values import Settings
@@ -51,7 +51,7 @@ class Generation(Document):
 
     format: Literal[1] = 1
     hasher: AnyHasher
-    queries: Array | None
+    queries: str | None  # base64 of their rows, as forms.py has them
     calibration: Calibration
     measured: int
 

@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 from lshknn.engines.cluster import refit
 from lshknn.engines.cluster.catalogue import Generation
 from lshknn.engines.cluster.finders import PRICES, finder_for
+from lshknn.engines.cluster.layout import decoded
 from lshknn.engines.cluster.state import State, Survey
 from lshknn.engines.protocol import Sample, Status
 from lshknn.hashing.base import Effort, Hasher, Step, lengths
 from lshknn.hashing.calibration import Calibration
-from lshknn.vectors import Floats, Vectors
+from lshknn.vectors import Floats, Vectors, bytes_to_base64
 
 if TYPE_CHECKING:
     from lshknn.engines.cluster.rehearsal import Copy
@@ -43,7 +44,8 @@ class ClusterView:
         if self._is_rehashed or not (entry.calibration and entry.calibration.queries):
             return self._new_queries
         generation = self._state.catalogue.generation(entry, entry.live)
-        return generation.queries if generation else None
+        text = generation and generation.queries
+        return self._state.settings.form.from_bytes(decoded(text)) if text else None
 
     def trial(self, items: Sample, k: int, effort: Effort | None) -> NDArray[np.float64]:
         assert self._finder
@@ -63,9 +65,9 @@ class ClusterView:
     def publish(self, calibration: Calibration, overrules: bool) -> None:
         live, measured, self._rehearsal = self._survey.entry.live, self._copy().time, None
         if self._is_rehashed and self.status.hasher:
-            new = Generation(
-                hasher=self.status.hasher, queries=self.queries(), calibration=calibration, measured=measured
-            )
+            queries = self._new_queries
+            text = None if queries is None else bytes_to_base64(self._state.settings.form.flat(queries))
+            new = Generation(hasher=self.status.hasher, queries=text, calibration=calibration, measured=measured)
             refit.switch(self._state, new, None if overrules else live)
         else:
             refit.retune(self._state, live, calibration, measured)

@@ -64,7 +64,7 @@ def load(folder: Path, state: State) -> Checkpoint | None:
                 postings = postings._replace(blocks=blocks)
             return Checkpoint(saved, deaths, rows, postings)
     except Exception as error:  # damage shows as any of a dozen errors of zipfile and numpy
-        log.info("no checkpoint was read in %s: %s", folder, error)
+        log.debug("no checkpoint was read in %s: %s", folder, error)
         return None
 
 
