@@ -137,7 +137,7 @@ def neighbors(name: str, path: Path, store: str, api_key: str | None, as_json: b
 @options.api_key
 @options.as_json
 def draw_map(name: str, path: Path, store: str, api_key: str | None, as_json: bool, **given: Any) -> None:
-    """Draw the items on a plane, as a picture such as map.png. It takes about half a minute."""
+    """Draw the items on a plane, as a picture such as map.png. It takes ten seconds or more."""
     from lshknn.cli.printing import print_json
 
     with connected(store, api_key, read_only=True) as db:

@@ -127,7 +127,7 @@ class Neighbors(Nearest[NeighborsPage]):
 
 
 class Map(Operation[values.Map]):
-    """Lay the items, or a sample of them, out on a plane with UMAP. It takes about half a minute."""
+    """Lay the items, or a sample of them, out on a plane with UMAP. It takes ten seconds or more."""
 
     route = Route("POST", "/collections/{name}/map", values.Map, slow=True)
 

@@ -155,7 +155,7 @@ async function drawMap() {
   if (wanted === mapped) return;
   mapped = wanted;
   $("legend").replaceChildren(...plane.show());
-  $("map-note").textContent = "Laying the items out, which can take half a minute…";
+  $("map-note").textContent = "Laying the items out, which takes ten seconds or more…";
   const layout = await call(path("/map"), body).catch((error) => {
     if (wanted !== mapped) return;
     $("map-note").textContent = mapped = "";
