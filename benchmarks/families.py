@@ -22,8 +22,8 @@ DENSE = {"fashion": (256, 56), "wordnet": (512, 48), "sift": (1024, 16)}  # nlis
 NPROBES, RERANKED, ROUNDS = (1, 8, 32), 100, 3
 
 
-def filled(db, vectors, metric, dim=None, metadata=None):
-    shop = db.create(uuid.uuid4().hex, dim or vectors.shape[1], metric)
+def filled(db, vectors, metric, dim=None, metadata=None, name=None):
+    shop = db.create(name or uuid.uuid4().hex, dim or vectors.shape[1], metric)
     shop.upsert(range(len(vectors)), vectors, metadata)
     return shop
 
@@ -206,7 +206,7 @@ def analyses(db, load):
         sets.fashion_categories(load.cache),
         sets.fashion_test_set(load.cache),
     )
-    shop = filled(db, data.base, "l2", metadata=[{"category": CATEGORIES[kind]} for kind in kinds])
+    shop = filled(db, data.base, "l2", metadata=[{"category": CATEGORIES[kind]} for kind in kinds], name="fashion")
     shop.fit()
     results, seconds = timed(lambda: shop.classify_batch(queries, "category"))
     accuracy = np.mean([result.label == CATEGORIES[kind] for result, kind in zip(results, truth, strict=True)])
