@@ -294,6 +294,6 @@ class Map:
     """Items on a plane. Only nearness on it means anything."""
 
     ids: list[str]
-    points: list[tuple[float, float]]
+    points: list[list[float]]  # x and y
     labels: list[Label] | None  # to colour them by
     total: int  # the items that these were drawn from

@@ -39,7 +39,7 @@ def map_of(table: Table, where: Condition | None, size: int, color: str | None, 
         labels = by_size(Means.fit(form, vectors, min(clusters, len(ids))).assign(vectors)[0]).tolist()
     elif color:
         labels = _values(table, ids, color)
-    return Map(ids, list(map(tuple, _layout(form, vectors).astype(np.float64).round(3).tolist())), labels, total)
+    return Map(ids, _layout(form, vectors).astype(np.float64).round(3).tolist(), labels, total)
 
 
 def _values(table: Table, ids: list[str], field: str) -> list[Scalar]:
