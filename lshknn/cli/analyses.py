@@ -17,12 +17,7 @@ _path = click.argument("path", type=click.Path(dir_okay=False, path_type=Path))
 @option("--queries", type=click.Path(path_type=Path), help="Or by each row of this file of vectors, or of text.")
 @option("--field", help="The field that the nearest items vote on.")
 @option("--label", "labels", multiple=True, help="Or else a text to choose among. To be repeated.")
-@options.k
-@options.where
-@options.recall
-@options.exact
-@options.nprobe
-@options.candidates
+@options.nearest
 @options.store
 @options.api_key
 @options.as_json
@@ -105,12 +100,7 @@ def duplicates(name: str, store: str, api_key: str | None, as_json: bool, **give
 @click.command()
 @click.argument("name")
 @_path
-@options.k
-@options.where
-@options.recall
-@options.exact
-@options.nprobe
-@options.candidates
+@options.nearest
 @options.store
 @options.api_key
 @options.as_json

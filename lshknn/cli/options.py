@@ -38,9 +38,14 @@ where = option("--where", type=Json(), help='A filter, such as \'{"price": {"$lt
 k = option("-k", "--k", default=10, help="How many hits.")
 recall = option("--recall", type=float, help="The target; by default, the collection's.")
 exact = option("--exact", is_flag=True, help="Compare with every item.")
-nprobe = option("--nprobe", type=int, help="For ivf and ivfpq: the cells to probe.")
-candidates = option("--candidates", type=int, help="Rerank exactly so many items.")
 queries = option("--queries", type=click.Path(path_type=Path), help="Real queries: a file of vectors, or of text.")
+
+
+def nearest(command: Command) -> Command:
+    """How many hits, among which items, and how hard to look for them."""
+    nprobe = option("--nprobe", type=int, help="For ivf and ivfpq: the cells to probe.")
+    candidates = option("--candidates", type=int, help="Rerank exactly so many items.")
+    return k(where(recall(exact(nprobe(candidates(command))))))
 
 
 def query(command: Command) -> Command:

@@ -16,12 +16,7 @@ MOST_COLUMNS = 6
 @options.query
 @option("--like", multiple=True, help="An id to be near. May be repeated.")
 @option("--unlike", multiple=True, help="An id to move away from. May be repeated.")
-@options.k
-@options.where
-@options.recall
-@options.exact
-@options.nprobe
-@options.candidates
+@options.nearest
 @option("--radius", type=float, help="The greatest distance of a hit.")
 @option("--offset", type=int, help="Skip so many hits.")
 @option("--group-by", help="At most one hit for each value of this field.")
