@@ -1,4 +1,4 @@
-"""Four real vector sets, built from Debian, npm and Hugging Face packages, and cached."""
+"""Real vector sets, built from Debian, npm and Hugging Face packages, and cached."""
 
 import gzip
 import json
@@ -104,6 +104,23 @@ def glove(folder):
     return hold_out(np.array([entry[:100] for entry in words.values()], np.float32))
 
 
+def glove25(folder):
+    """The 25 strongest principal components of those."""
+    full = load("glove", folder.parents[1])
+    mean = full.base.mean(axis=0)
+    axes = np.linalg.eigh(np.cov(full.base.T))[1][:, -25:]
+    return (full.base - mean) @ axes, (full.queries - mean) @ axes
+
+
+def gpt2(folder):
+    """GPT-2's token embeddings, which the model itself ranks by inner product."""
+    from huggingface_hub import hf_hub_download
+    from safetensors import safe_open
+
+    with safe_open(hf_hub_download("openai-community/gpt2", "model.safetensors"), "numpy") as weights:
+        return hold_out(weights.get_tensor("wte.weight"))
+
+
 def sift(folder):
     """SIFT descriptors of desktop wallpapers."""
     import cv2
@@ -118,12 +135,19 @@ def sift(folder):
     return hold_out(np.unique(np.concatenate([d for d in descriptors if d is not None]).astype(np.uint8), axis=0))
 
 
-SETS = {"fashion": (fashion, "l2"), "wordnet": (wordnet, "cosine"), "glove": (glove, "cosine"), "sift": (sift, "l2")}
+SETS = {
+    "fashion": (fashion, "l2"),
+    "wordnet": (wordnet, "cosine"),
+    "glove": (glove, "cosine"),
+    "sift": (sift, "l2"),
+    "glove25": (glove25, "cosine"),
+    "gpt2": (gpt2, "dot"),
+}
 
 
-def true_neighbours(base, queries):
+def true_neighbours(base, queries, metric="l2"):
     wide = base.astype(np.float64)
-    halves = np.einsum("ij,ij->i", wide, wide) / 2
+    halves = np.einsum("ij,ij->i", wide, wide) / 2 * (metric != "dot")
     truth = []
     for part in np.array_split(queries.astype(np.float64), 20):
         for scores in halves - part @ wide.T:
@@ -139,6 +163,6 @@ def load(name: str, cache: Path) -> VectorSet:
         base, queries = (vectors.astype(np.float32) for vectors in build(sources))
         if metric == "cosine":  # at unit length every peer can use whichever of its metrics is fastest
             base, queries = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True) for vectors in (base, queries))
-        np.savez(path, base=base, queries=queries, truth=true_neighbours(base, queries))
+        np.savez(path, base=base, queries=queries, truth=true_neighbours(base, queries, metric))
     with np.load(path) as arrays:
         return VectorSet(name, metric, arrays["base"], arrays["queries"], arrays["truth"])

@@ -18,7 +18,7 @@ from lshknn.engines.embedded.postings import Postings, aligned
 from lshknn.engines.embedded.rows import Rows
 from lshknn.engines.embedded.snapshot import Snapshot
 
-FORMAT = 1
+FORMAT = 2
 WORTH_ROWS = 2000  # fewer are derived about as fast as a checkpoint is read
 log = logging.getLogger("lshknn")
 

@@ -14,7 +14,7 @@ from lshknn.engines.embedded.kernels import cells, ivf
 from lshknn.engines.embedded.kernels.compiler import Kernel
 from lshknn.engines.embedded.kernels.rerank import Items
 from lshknn.engines.embedded.kernels.results import Results
-from lshknn.engines.embedded.kernels.routing import CENTROID_PEAK, UNIT, Router
+from lshknn.engines.embedded.kernels.routing import MIDDLE, UNIT, Router, longest
 from lshknn.engines.embedded.kernels.scan import Lists
 from lshknn.engines.embedded.kernels.votes import search_votes
 from lshknn.engines.embedded.postings import Postings, aligned
@@ -119,19 +119,22 @@ class SketchIndex:
 
     def __init__(self, hasher: Cells) -> None:
         self.hasher = hasher
-        weights = np.rint(np.pad(hasher.projection, ((0, -hasher.dim % 16), (0, 0))) * UNIT).astype(np.int16)
-        projection = weights.reshape(-1, 2, hasher.width // 16, 16).transpose(2, 0, 3, 1)
-        padded = np.pad(hasher.centroids, ((0, -len(hasher.centroids) % 16), (0, 0)))
-        units = np.maximum(np.abs(padded).max(axis=1), np.float32(1e-18)) / CENTROID_PEAK
-        levels = (np.rint(padded / units[:, None]) + CENTROID_PEAK + 1).astype(np.uint8)
-        codes = levels.view(np.uint32).reshape(-1, 16, hasher.width // 4).transpose(0, 2, 1)
-        arrays = map(_aligned_copy, (projection, codes, units, squares(padded)))
+        # A byte of a 2-bit code holds every fourth of 16 dimensions, and the kernel wants those side by side.
+        order = np.arange(hasher.width).reshape(-1, 4, 4).swapaxes(1, 2 if hasher.bits == 2 else 1).ravel()
+        self._centroids = _aligned_copy(hasher.centroids[:, order])
+        weights = np.pad(hasher.projection[:, order], ((0, -hasher.dim % 16), (0, -hasher.width % 32)))
+        projection = np.rint(weights * UNIT).astype(np.int16).reshape(len(weights) // 2, 2, -1, 32).transpose(2, 0, 3, 1)
+        padded = np.pad(self._centroids, ((0, -len(hasher.centroids) % 32), (0, 0)))
+        lengths = squares(padded)
+        units = np.maximum(np.abs(padded).max(axis=1) / (MIDDLE - 1), np.sqrt(lengths) / longest(hasher.width))
+        levels = (np.rint(padded / np.maximum(units, np.float32(1e-18))[:, None]) + MIDDLE).astype(np.uint8, order="C")
+        codes = levels.view(np.uint32).reshape(-1, 32, hasher.width // 4).transpose(0, 2, 1)
+        arrays = map(_aligned_copy, (projection, codes, units, lengths))
         self._router = Router(hasher.space.mean, hasher.space.gain, len(hasher.centroids), *arrays)
-        self._centroids = _aligned_copy(hasher.centroids)
 
     def no_postings(self) -> Postings:
-        hasher = self.hasher
-        return Postings.empty(len(hasher.centroids), 2 + hasher.width * hasher.bits // 32 + hasher.drops_dimensions)
+        hasher, end = self.hasher, 2 + self.hasher.width * self.hasher.bits // 32
+        return Postings.empty(len(hasher.centroids), end + hasher.drops_dimensions, range(2, end if hasher.bits == 2 else 0))
 
     def lay_out(self, entries: Entries, rows: NDArray[Any]) -> tuple[NDArray[np.uint16], Words]:
         assert entries.sketches is not None
@@ -168,7 +171,7 @@ class SketchIndex:
         )
         if hasher.metric == "dot":  # positive floats order as their bits do, so a list's peak is its longest residual
             radii = np.sqrt(postings.peaks.view(np.float32))
-            router = router._replace(lengths=np.pad(radii, (0, -len(radii) % 16)))
+            router = router._replace(lengths=np.pad(radii, (0, -len(radii) % 32)))
         effort = float(reach), 0.0 if candidates else float(margin), float(stretch)
         box, tally = cells.prepare.run(items, router, lists, batch, k, candidates or depth, probes, effort)
         return _explaining(cells.search_cells, box, tally, hasher.family, explanation)

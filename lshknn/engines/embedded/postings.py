@@ -1,5 +1,6 @@
 """Posting lists that grow in place while older versions of them are being read."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -25,9 +26,9 @@ def _ranges(starts: NDArray[Any], lengths: NDArray[Any]) -> Indices:
 class Postings(NamedTuple):
     """An entry is a few words: its item's row, then whatever the index keeps with it.
 
-    Each list is a run of blocks, and a block holds 16 entries word by word. Versions share `blocks`: `added` writes
-    only where no earlier version looks, and a list that outgrows its run moves to a new one. So only the newest
-    version may be added to.
+    Each list is a run of blocks, and a block holds 16 entries word by word, or in part byte by byte. Versions share
+    `blocks`: `added` writes only where no earlier version looks, and a list that outgrows its run moves to a new one.
+    So only the newest version may be added to.
     """
 
     blocks: Words  # blocks × words × 16
@@ -35,11 +36,13 @@ class Postings(NamedTuple):
     rooms: NDArray[np.int32]  # the blocks in its run,
     sizes: NDArray[np.int32]  # its entries,
     peaks: Words  # and the largest second word among them
+    bytewise: NDArray[np.intp]  # the words, by place, whose bytes are interleaved one by one
 
     @classmethod
-    def empty(cls, lists: int, words: int) -> Self:
+    def empty(cls, lists: int, words: int, bytewise: Iterable[int] = ()) -> Self:
         starts, rooms, sizes = np.zeros((3, lists), np.int32)
-        return cls(aligned((0, words, 16), np.uint32), starts, rooms, sizes, np.zeros(lists, np.uint32))
+        blocks, peaks = aligned((0, words, 16), np.uint32), np.zeros(lists, np.uint32)
+        return cls(blocks, starts, rooms, sizes, peaks, np.fromiter(bytewise, np.intp))
 
     @property
     def used(self) -> int:
@@ -54,7 +57,10 @@ class Postings(NamedTuple):
             lists, entries = parts.pop(0)
             touched = np.flatnonzero(count)
             slots = _ranges(16 * grown.starts[touched].astype(np.intp) + sizes[touched], count[touched])
-            grown.blocks[slots >> 4, :, slots & 15] = entries[np.argsort(lists, kind="stable")]
+            entries = np.ascontiguousarray(entries)
+            ordered = entries[np.argsort(lists, kind="stable")]
+            for stored, given in zip(grown._parts(grown.blocks), grown._parts(ordered), strict=True):
+                stored[slots >> 4, :, slots & 15] = given
             np.maximum.at(peaks, lists, entries[:, 1])
             sizes += count
         return grown._replace(peaks=peaks)
@@ -64,9 +70,19 @@ class Postings(NamedTuple):
         slots = _ranges(16 * self.starts.astype(np.intp), self.sizes)
         rows = new_rows[self.blocks[slots >> 4, 0, slots & 15]]
         slots, lists = slots[rows >= 0], np.repeat(np.arange(len(self.sizes), dtype=np.uint16), self.sizes)[rows >= 0]
-        entries = self.blocks[slots >> 4, :, slots & 15]
+        entries = np.empty((len(slots), self.blocks.shape[1]), np.uint32)
+        for stored, wanted in zip(self._parts(self.blocks), self._parts(entries), strict=True):
+            wanted[:] = stored[slots >> 4, :, slots & 15]
         entries[:, 0] = rows[rows >= 0]
-        return self.empty(len(self.sizes), self.blocks.shape[1]).added([(lists, entries)])
+        return self.empty(len(self.sizes), self.blocks.shape[1], self.bytewise).added([(lists, entries)])
+
+    def _parts(self, words: Words) -> list[NDArray[Any]]:
+        """Views of blocks or of entries: the words before those that are kept bytewise, their bytes, and the rest."""
+        if not len(self.bytewise):
+            return [words]
+        first, end = self.bytewise[0], self.bytewise[-1] + 1
+        middle = words[:, first:end].view(np.uint8).reshape(len(words), 4 * (end - first), *words.shape[2:])
+        return [words[:, :first], middle, words[:, end:]]
 
     def _with_room(self, sizes: NDArray[np.int32]) -> "Postings":
         needed, used, blocks = (sizes + 15) >> 4, self.used, self.blocks
@@ -80,4 +96,4 @@ class Postings(NamedTuple):
         starts[moving], rooms[moving] = used + np.cumsum(wanted[moving]) - wanted[moving], wanted[moving]
         filled = (self.sizes[moving] + 15) >> 4
         blocks[_ranges(starts[moving], filled)] = self.blocks[_ranges(self.starts[moving], filled)]
-        return Postings(blocks, starts, rooms, sizes, self.peaks)
+        return self._replace(blocks=blocks, starts=starts, rooms=rooms, sizes=sizes)

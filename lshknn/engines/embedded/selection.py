@@ -20,7 +20,7 @@ def packed(flags: NDArray[np.bool_]) -> Bits:
 class Selection:
     def __init__(self, items: Items, bits: Bits) -> None:
         self.bits, self.count = bits, int(set_count.run(bits))
-        self.items = Items(items.vectors, bits.view(np.uint8), *items[2:])  # to the kernels, all other rows are dead
+        self.items = items._replace(live=bits.view(np.uint8), all_live=False)  # to the kernels, other rows are dead
         self.idle: dict[Any, list[Any]] = {}  # as Snapshot.idle
         self._rows: NDArray[np.int32] | None = None
 

@@ -74,7 +74,8 @@ class Snapshot:
     def items(self) -> Items:
         rows, width = self.rows, 1 if isinstance(self.vectors, SetRows) else self.form.width
         vectors = self.words[: self.state.words].view(np.float32).reshape(-1, width)
-        return Items(vectors, rows.live, rows.id_text, rows.id_starts, self.starts, METRICS[self.form.metric])
+        metric = METRICS[self.form.metric]
+        return Items(vectors, rows.live, rows.id_text, rows.id_starts, self.starts, metric, all_live=not self.deaths)
 
     @functools.cached_property
     def everything(self) -> Selection:

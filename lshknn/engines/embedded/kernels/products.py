@@ -48,11 +48,11 @@ class Batch(NamedTuple):
 
 @inline
 def _place(vectors: Array, row: int, metric: int, centre: Array, placed: Placed, i: int) -> None:
-    scale = 1.0 / np.sqrt(products(vectors, row, centre)[1]) if metric == COSINE else 1.0
+    scale = 1.0 / np.sqrt(products(vectors, row, centre, row)[1]) if metric == COSINE else 1.0
     point, vector = placed.points[i], vectors[row]
     for j in range(len(centre)):
         point[j] = vector[j] * scale - centre[j]
-    placed.squares[i], placed.rows[i] = products(placed.points, i, centre)[1], row
+    placed.squares[i], placed.rows[i] = products(placed.points, i, centre, i)[1], row
 
 
 @Kernel

@@ -14,6 +14,7 @@ from lshknn.engines.embedded.kernels.simd import (
     popcount,
     prefetch,
     prefetch_once,
+    put,
     splat,
     total,
     word_at,
@@ -36,6 +37,7 @@ class Items(NamedTuple):
     id_starts: Array  # int64, rows + 1: offsets into id_text
     starts: Array  # int64, under jaccard rows + 1: offsets into vectors
     metric: int
+    all_live: bool  # so `live`, of which each look-up would miss the cache, need not be read
 
 
 class Query(NamedTuple):
@@ -53,7 +55,7 @@ class Best(NamedTuple):
 
 @inline
 def is_live(items: Items, row: int) -> Any:
-    return at(items.live, row >> 3) >> (row & 7) & 1
+    return items.all_live or at(items.live, row >> 3) >> (row & 7) & 1 != 0
 
 
 @inline
@@ -78,12 +80,16 @@ def skip_of(skips: Array, i: int) -> Any:
 
 
 @inline
-def products(vectors: Array, row: int, query: Array) -> tuple[float, float]:
-    """x·q and x·x. Sums are in float64, where no scale underflows and no offset cancels a difference."""
+def products(vectors: Array, row: int, query: Array, coming: int) -> tuple[float, float]:
+    """x·q and x·x. Sums are in float64, where no scale underflows and no offset cancels a difference.
+
+    The row `coming` is fetched meanwhile.
+    """
     dim = len(query)
     start, whole = row * dim, dim & -16
     across, along = splat(0.0), splat(0.0)
     for j in range(0, whole, 16):
+        prefetch_once(vectors, coming * dim + j)
         x = doubles(load(vectors, start + j))
         across, along = across + x * load(query, j), along + x * x
     product, square = total(across), total(along)
@@ -125,10 +131,15 @@ def _set_distance(items: Items, row: int, query: Query) -> Any:
 
 @inline
 def distance(items: Items, row: int, query: Query) -> Any:
+    return _distance(items, row, query, row)
+
+
+@inline
+def _distance(items: Items, row: int, query: Query, coming: int) -> Any:
     if items.metric >= HAMMING:
         return _set_distance(items, row, query)
     if items.metric != L2:
-        product, square = products(items.vectors, row, query.vector)
+        product, square = products(items.vectors, row, query.vector, coming)
         if items.metric == DOT:
             return 0.0 - product
         return min(max(1.0 - product / np.sqrt(square * query.square), 0.0), 2.0)
@@ -136,6 +147,7 @@ def distance(items: Items, row: int, query: Query) -> Any:
     start, whole = row * dim, dim & -16
     sums = splat(0.0)
     for j in range(0, whole, 16):
+        prefetch_once(items.vectors, coming * dim + j)
         gaps = doubles(load(items.vectors, start + j)) - load(query.vector, j)
         sums = sums + gaps * gaps
     square = total(sums)
@@ -155,8 +167,8 @@ def read_query(queries: Array, i: int, metric: int, vector: Array) -> float:
             size += vector[j] != END
         return size
     for j in range(len(vector)):
-        vector[j] = queries[i, j]
-    return products(queries, i, vector)[1]
+        put(vector, j, at(queries, i * len(vector) + j))
+    return products(queries, i, vector, i + 1)[1]
 
 
 @outline
@@ -188,21 +200,27 @@ def offer_at(items: Items, row: int, value: float, query: Query, best: Best) -> 
     if place == len(rows) or row == query.skip or (place > 0 and rows[place - 1] == row):
         return
     for j in range(size - 1, place, -1):
-        distances[j], rows[j] = at(distances, j - 1), at(rows, j - 1)
+        put(distances, j, at(distances, j - 1))
+        put(rows, j, at(rows, j - 1))
     distances[place], rows[place] = value, row
 
 
 @outline
 def rerank(items: Items, rows: Array, count: int, query: Query, best: Best) -> None:
     """Offer rows[:count]. They lie far apart in memory, so each is fetched while earlier ones are measured."""
-    dim = len(query.vector)
+    dim, distances = len(query.vector), best.distances
     ahead = max(1, 1024 // dim)
-    for i in range(-ahead, count):
-        if i + ahead < count:
-            row = i64(at(rows, i + ahead))
-            prefetch(items.id_starts, row)
-            start = at(items.starts, row) if items.metric == JACCARD else row * dim
-            for j in range(0, min(dim, 1024), 16):
-                prefetch_once(items.vectors, start + j)
+    for i in range(min(count, 256) if items.metric != JACCARD else 0):  # only so do their pages get looked up together
+        prefetch_once(items.vectors, i64(at(rows, i)) * dim)
+    for i in range(-ahead if count else 0, count):
+        coming = i64(at(rows, min(i + ahead, count - 1)))
+        start = at(items.starts, coming) if items.metric == JACCARD else coming * dim
+        # Lines that no distance fetches: those of the first rows, of sets, and the last of a row.
+        for j in range(0 if i < 0 or items.metric >= HAMMING else dim & -16, min(dim, 1024), 16):
+            prefetch_once(items.vectors, start + j)
+        prefetch_once(items.vectors, start + dim - 1)
         if i >= 0:
-            offer(items, i64(at(rows, i)), query, best)
+            row = i64(at(rows, i))
+            value = _distance(items, row, query, coming)
+            if value <= at(distances, len(distances) - 1):
+                offer_at(items, row, value, query, best)

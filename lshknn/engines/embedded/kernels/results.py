@@ -4,7 +4,7 @@ import numpy as np
 
 from lshknn.engines.embedded.kernels.compiler import Kernel, allocating
 from lshknn.engines.embedded.kernels.rerank import Array, Items
-from lshknn.engines.embedded.kernels.simd import at
+from lshknn.engines.embedded.kernels.simd import at, prefetch, put
 
 # Distances and rows, queries × k; then their ids as in Items.id_text, or no text at all if a query has under k hits.
 Results = tuple[Array, Array, Array]
@@ -21,11 +21,12 @@ def _id_text(items: Items, rows: Array, count: int) -> Array:
     """Gather ids into one text, which Python splits far faster than it could look each one up."""
     starts, size = items.id_starts, 0
     for i in range(count):
+        prefetch(items.id_text, at(starts, at(rows, i)))
         size += at(starts, at(rows, i) + 1) - at(starts, at(rows, i))
     text, size = np.empty(size, np.uint8), 0
     for i in range(count):
         for j in range(at(starts, at(rows, i)), at(starts, at(rows, i) + 1)):
-            text[size] = at(items.id_text, j)
+            put(text, size, at(items.id_text, j))
             size += 1
     return text
 

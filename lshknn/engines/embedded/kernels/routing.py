@@ -8,41 +8,44 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lshknn.engines.embedded.kernels.compiler import allocating, inline, outline
-from lshknn.engines.embedded.kernels.dots import PEAK, dots7, quantise
+from lshknn.engines.embedded.kernels.dots import PEAK, quantise
 from lshknn.engines.embedded.kernels.rerank import DOT, L2, Array, read_query
 from lshknn.engines.embedded.kernels.simd import (
     at,
     at_most,
     dot2,
+    dot4,
     f32,
     floats,
     load,
     lowest_bit,
     minimum,
-    prefetch,
+    put,
     rounded,
     smallest,
     splat,
     store,
     store_levels,
     total,
+    widen,
     word_at,
 )
 from lshknn.hashing.space import CLIP
 
 UNIT = 32_000  # the length of an axis, and of a query, as 16-bit integers: their product fits 32 bits
-CENTROID_PEAK = 63  # a centroid is its unit × (levels − 64), with levels in 1 .. 127
+MIDDLE = PEAK + 1  # a centroid is its unit × (levels − MIDDLE)
 TOGETHER = 16
+PIECE = 128  # the rows of the projection that are multiplied at a time
 
 
 class Router(NamedTuple):
-    """A `Cells` model, laid out for the kernels. Dimensions and cells are padded to a multiple of 16."""
+    """A `Cells` model, laid out for the kernels. Dimensions are padded to a multiple of 16, and columns of 32."""
 
     mean: Array  # float32, dim
     gain: float
     cells: int  # unpadded
-    projection: Array  # int16, width/16 × dim/2 × 16 × 2: UNIT × the weights, two consecutive rows to a word
-    codes: Array  # uint32, cells/16 × width/4 × 16: the centroids' levels, interleaved
+    projection: Array  # int16, width/32 × dim/2 × 32 × 2: UNIT × the weights, two consecutive rows to a word
+    codes: Array  # uint32, cells/32 × width/4 × 32: the centroids' levels, interleaved
     units: Array  # float32, cells
     lengths: Array  # float32, cells: squared lengths of the centroids, or under `dot` the radii of the cells
 
@@ -54,7 +57,8 @@ class Routed(NamedTuple):
     squares: Array  # float64: its squared length
     placed: Array  # float32, dim: the query in the model's space
     shorts: Array  # int16, dim: and scaled to length UNIT
-    points: Array  # float32, width: projected
+    sums: Array  # int32, padded width: projected
+    points: Array  # float32, width: and at its own scale again
     bytes: Array  # int8, width: and quantised
     facts: Array  # float32: see below
     scores: Array  # float32, cells: as in Queue
@@ -73,19 +77,28 @@ class Queue(NamedTuple):
     minima: Array  # float32: the least of each 16 scores, itself padded with infinity
 
 
+def longest(width: int) -> Any:
+    """The length of a quantised query or centroid before rounding, with which their product fits 16 bits."""
+    return f32(181 - 0.5 * np.sqrt(width))
+
+
+_longest = inline(longest)
+
+
 @allocating
 def routing_space(router: Router, queries: int) -> Routed:
-    size, dim, width = min(queries, TOGETHER), len(router.mean), 16 * len(router.projection)
+    size, dim, width = min(queries, TOGETHER), len(router.mean), 4 * router.codes.shape[1]
     return Routed(
         np.empty((size, dim)),
         np.empty(size),
         np.zeros((size, (dim + 15) & -16), f32),
         np.empty((size, (dim + 15) & -16), np.int16),
+        np.empty((size, 32 * len(router.projection)), np.int32),
         np.empty((size, width), f32),
         np.empty((size, width), np.int8),
         np.empty((size, 5), f32),
         np.empty((size, len(router.units)), f32),
-        np.full((size, (len(router.codes) + 15) & -16), np.inf, f32),
+        np.full((size, (2 * len(router.codes) + 15) & -16), np.inf, f32),
     )
 
 
@@ -95,54 +108,73 @@ def place(mean: Array, gain: float, vector: Array, square: float, metric: int, p
     scale = 1.0 if metric == L2 else 1.0 / max(np.sqrt(square), 1e-300)
     shift, gain = (0.0, 1.0) if metric == DOT else (1.0, gain)
     for j in range(len(vector)):
-        placed[j] = min(max((vector[j] * scale - shift * mean[j]) * gain, -CLIP), CLIP)
+        put(placed, j, min(max((at(vector, j) * scale - shift * at(mean, j)) * gain, -CLIP), CLIP))
     squares = splat(f32(0))
     for j in range(0, len(placed), 16):
         squares = squares + load(placed, j) * load(placed, j)
     return max(np.sqrt(total(squares)), f32(1e-18))
 
 
-@inline
-def _project(router: Router, routed: Routed, count: int) -> None:
-    dim, width = routed.shorts.shape[1], routed.points.shape[1]
-    for column in range(0, width, 16):
+@outline
+def _project(projection: Array, shorts: Array, count: int, sums: Array) -> None:
+    dim, columns = shorts.shape[1], sums.shape[1]
+    for column in range(0, columns, 32):
+        for first in range(0, dim, PIECE):
+            for i in range(count):
+                place = i * columns + column
+                low, high = (load(sums, place), load(sums, place + 16)) if first else (splat(0), splat(0))
+                for eight in range(first, min(first + PIECE, dim), 8):
+                    for j in range(eight, eight + 8, 2):
+                        start, pair = column * dim + 32 * j, word_at(shorts, i * dim + j)
+                        low = low + dot2(load(projection, start), pair)
+                        high = high + dot2(load(projection, start + 32), pair)
+                store(sums, place, low)
+                store(sums, place + 16, high)
+
+
+@outline
+def _score(router: Router, weight: Any, count: int, routed: Routed) -> None:
+    width, padded, minima = routed.bytes.shape[1], len(router.units), routed.minima
+    for cell in range(0, padded, 32):
         for i in range(count):
-            even = odd = splat(0)
-            for j in range(0, dim, 4):
-                start = column * dim + 16 * j
-                prefetch(router.projection, start + 512)  # a lone query finds the matrix in the L3 cache at best
-                prefetch(router.projection, start + 544)
-                even = even + dot2(load(router.projection, start), word_at(routed.shorts, i * dim + j))
-                odd = odd + dot2(load(router.projection, start + 32), word_at(routed.shorts, i * dim + j + 2))
-            store(routed.points, i * width + column, floats(even + odd) * (routed.facts[i, LENGTH] / f32(UNIT**2)))
+            low = high = splat(0)
+            for sixteen in range(0, width, 16):
+                for j in range(sixteen, sixteen + 16, 4):
+                    start, four = cell * (width >> 2) + 8 * j, word_at(routed.bytes, i * width + j)
+                    low = dot4(low, load(router.codes, start), four)
+                    high = dot4(high, load(router.codes, start + 16), four)
+            middle, step = MIDDLE * int(at(routed.facts, 5 * i + SUM)), f32(2) * at(routed.facts, 5 * i + STEP)
+            for first, sums in ((cell, low), (cell + 16, high)):
+                dots = floats((widen(sums) - middle) << 16 >> 16)  # the sums wrap around, but the product fits
+                scores = load(router.lengths, first) * weight - dots * step * load(router.units, first)
+                store(routed.scores, i * padded + first, scores)
+                put(minima, i * minima.shape[1] + (first >> 4), smallest(scores))
 
 
 @outline
 def route(router: Router, queries: Array, metric: int, weight: Any, routed: Routed) -> None:
     """Project the queries, and score each cell as weight × its length − 2 point·centroid."""
-    facts, width, padded = routed.facts, routed.points.shape[1], len(router.units)
-    for i in range(len(queries)):
+    facts, width, count = routed.facts, routed.points.shape[1], len(queries)
+    for i in range(count):
         routed.squares[i] = square = read_query(queries, i, metric, routed.vectors[i])
         placed = routed.placed[i]
         facts[i, LENGTH] = length = place(router.mean, router.gain, routed.vectors[i], square, metric, placed)
         for j in range(0, len(placed), 16):
             store_levels(routed.shorts[i], j, rounded(load(placed, j) * (f32(UNIT) / length)))
-    _project(router, routed, len(queries))
-    for i in range(len(queries)):
-        levels = quantise(routed.points[i], routed.points[i], 0, f32(0), PEAK, routed.bytes[i])
-        facts[i, TAIL] = np.sqrt(max(facts[i, LENGTH] ** 2 - levels.square, 0))
-        facts[i, STEP], facts[i, SUM], facts[i, BLUR] = levels.step, levels.sum, 0.07 * levels.square / np.sqrt(width)
-    for block in range(len(router.codes)):
-        lengths, units = load(router.lengths, 16 * block) * weight, load(router.units, 16 * block) * 2
-        for i in range(len(queries)):
-            dots = floats(dots7(router.codes, block * width * 4, width >> 2, routed.bytes[i]))
-            dots = (dots - f32(CENTROID_PEAK + 1) * at(facts, 5 * i + SUM)) * at(facts, 5 * i + STEP)
-            store(routed.scores, i * padded + 16 * block, lengths - dots * units)
-    for i in range(len(queries)):
-        for cell in range(router.cells, padded):
+    _project(router.projection, routed.shorts, count, routed.sums)
+    for i in range(count):
+        point = routed.points[i]
+        for j in range(0, width, 16):
+            store(point, j, floats(load(routed.sums[i], j)) * (facts[i, LENGTH] / f32(UNIT**2)))
+        step, facts[i, SUM], square = quantise(point, point, 0, f32(0), PEAK, _longest(width), routed.bytes[i])
+        facts[i, TAIL] = np.sqrt(max(facts[i, LENGTH] ** 2 - square, 0))
+        facts[i, STEP], facts[i, BLUR] = step, 1.5 * step * np.sqrt(square)
+    _score(router, weight, count, routed)
+    for i in range(count):
+        for cell in range(router.cells, len(router.units)):
             routed.scores[i, cell] = np.inf
-        for block in range(len(router.codes)):
-            routed.minima[i, block] = smallest(load(routed.scores, i * padded + 16 * block))
+        for block in range(router.cells >> 4, len(router.units) >> 4):
+            routed.minima[i, block] = smallest(load(routed.scores[i], 16 * block))
 
 
 @inline

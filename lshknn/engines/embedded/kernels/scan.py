@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lshknn.engines.embedded.kernels.compiler import allocating, inline
-from lshknn.engines.embedded.kernels.dots import dots2, dots4, quantise, safe_peak
+from lshknn.engines.embedded.kernels.compiler import allocating, inline, outline
+from lshknn.engines.embedded.kernels.dots import dots2, dots4, prepare2, prepare4
 from lshknn.engines.embedded.kernels.rerank import DOT, Array, Best, Items, Query
 from lshknn.engines.embedded.kernels.results import LISTS, SCANNED
 from lshknn.engines.embedded.kernels.shortlist import Shortlist, admit, limit, make_room
 from lshknn.engines.embedded.kernels.simd import (
+    Lanes,
     at,
     at_most,
     f32,
@@ -21,10 +22,11 @@ from lshknn.engines.embedded.kernels.simd import (
     i64,
     load,
     lower,
+    lowest_bit,
     minimum,
     prefetch,
-    put,
     store,
+    total,
     upper,
 )
 from lshknn.hashing.cells import TWIN_CELLS, TWIN_FACTOR
@@ -54,16 +56,62 @@ class Probe(NamedTuple):
 
 
 class Run(NamedTuple):
-    """The blocks of a run that hold a possible candidate."""
-
-    offsets: Array  # int64, RUN: where each starts in its list, in blocks
+    dots: Array  # int32, RUN × 16
     bounds: Array  # float32, RUN × 16
-    query: Array  # int8, width: q − weight × centroid, quantised
+    query: Array  # int8, 8 × width: q − weight × centroid, as dots.py prepares it
 
 
 @allocating
 def new_run(width: int) -> Run:
-    return Run(np.empty(RUN, np.int64), np.empty(16 * RUN, f32), np.empty(width, np.int8))
+    return Run(np.empty(16 * RUN, np.int32), np.empty(16 * RUN, f32), np.empty(8 * width, np.int8))
+
+
+class Terms(NamedTuple):
+    """What turns a block's integer dot products into bounds: estimates less `margin` deviations."""
+
+    base: Any
+    weight: Any
+    step: Any
+    shift: Any
+    tail_square: Any
+    tail_factor: Any
+    twins: bool
+
+
+@outline
+def _multiply(blocks: Array, bits: int, first: int, end: int, last: int, onward: int, run: Run) -> None:
+    """For blocks first .. end of a list that ends at `last`, and that the list at block `onward` will follow."""
+    stride, lines = 16 * blocks.shape[1], len(run.query) * bits >> 8
+    for block in range(first, end):
+        start, ahead = block * stride, (block + AHEAD + (onward - last) * (block + AHEAD >= last)) * stride
+        prefetch(blocks, ahead)
+        prefetch(blocks, ahead + 16)
+        prefetch(blocks, ahead + stride - 16)
+        if bits == 2:
+            store(run.dots, 16 * (block - first), dots2(blocks, start + 32, ahead + 32, lines, run.query))
+        else:
+            store(run.dots, 16 * (block - first), dots4(blocks, start + 32, ahead + 32, lines, run.query))
+
+
+@inline
+def _as_twins(bounds: Lanes, tails: Lanes, terms: Terms) -> Lanes:
+    return minimum(bounds, (bounds - terms.tail_square + tails * (terms.tail_factor - tails)) * TWIN_FACTOR)
+
+
+@inline
+def _bound(blocks: Array, first: int, count: int, terms: Terms, has_tails: bool, most: Any, run: Run) -> int:
+    """Return a mask of the blocks that have a bound within `most`. Apart from `_multiply`, whose loop it would stall."""
+    stride, found = 16 * blocks.shape[1], 0
+    for i in range(count - 1, -1, -1):
+        start = (first + i) * stride
+        factors, tails = load(blocks, start + 16), upper(load(blocks, start + stride - 16))
+        dots = floats(load(run.dots, 16 * i)) * terms.step + terms.shift
+        bounds = (terms.base + upper(factors) * terms.weight) - dots * lower(factors)
+        if has_tails:
+            bounds = bounds - tails * terms.tail_factor
+        store(run.bounds, 16 * i, bounds)
+        found = 2 * found + (at_most(_as_twins(bounds, tails, terms) if terms.twins else bounds, most) != 0)
+    return found
 
 
 @inline
@@ -87,57 +135,42 @@ def scan(
     """
     (point, tail, margin), blocks = probe, lists.blocks
     width, stride, weight = len(point), 16 * blocks.shape[1], f32(items.metric != DOT)
-    lines = width * lists.bits >> 5
     # Quantising afresh for each cell keeps the query's precision in step with its distance from that cell.
-    levels = quantise(point, lists.centroids, cell * width, weight, safe_peak(lines, lists.bits), run.query)
+    if lists.bits == 2:
+        levels = prepare2(point, lists.centroids, cell * width, weight, run.query)
+    else:
+        levels = prepare4(point, lists.centroids, cell * width, weight, run.query)
     base = levels.square * weight
-    for j in range(0 if weight else width):
-        base -= f32(2) * point[j] * lists.centroids[cell, j]
-    # A bound is an estimate less `margin` deviations: leeway × its scale, and tail_leeway × its dropped length.
+    for j in range(0, 0 if weight else width, 16):
+        base -= f32(2) * total(load(point, j) * load(lists.centroids, cell * width + j))
+    # The deviations are leeway × an entry's scale, and tail_leeway × its dropped length.
     leeway, tail_leeway = f32(2 * NOISE) * margin * np.sqrt(levels.square), f32(2 * lists.tail_noise) * margin * tail
-    step, has_tails = f32(2) * levels.step, stride > 16 * (2 + lines)
-    shift = leeway - step * levels.sum * f32(((1 << lists.bits) - 1) / 2)
+    step, has_tails = f32(2) * levels.step, stride > 32 + width * lists.bits // 2
     tail_square, tail_factor = weight * tail * tail * f32(has_tails), f32(2 * lists.tail_cosine) * tail + tail_leeway
-    base, twins = base + tail_square, has_tails and rank <= TWIN_CELLS and weight > 0
+    twins = has_tails and rank <= TWIN_CELLS and weight > 0
+    terms = Terms(base + tail_square, weight, step, leeway - step * levels.middle, tail_square, tail_factor, twins)
 
     first, size = i64(at(lists.starts, cell)), i64(at(lists.sizes, cell))
-    length, onward = (size + 15) >> 4, i64(at(lists.starts, following))
-    patience -= length * stride
+    last, onward = first + ((size + 15) >> 4), i64(at(lists.starts, following))
+    patience -= (last - first) * stride
     short.tally[LISTS] += 1
     short.tally[SCANNED] += size
-    for begin in range(0, length if patience >= 0 else 0, RUN):
-        found, most = 0, limit(short)
-        for offset in range(begin, min(begin + RUN, length)):
-            start = (first + offset) * stride
-            ahead = ((first if offset + AHEAD < length else onward - length) + offset + AHEAD) * stride
-            prefetch(blocks, ahead)
-            prefetch(blocks, ahead + 16)
-            if lists.bits == 2:
-                dots = dots2(blocks, start + 32, ahead + 32, lines, run.query)
-            else:
-                dots = dots4(blocks, start + 32, ahead + 32, lines, run.query)
-            factors = load(blocks, start + 16)
-            bounds = (base + upper(factors) * weight) - (floats(dots) * step + shift) * lower(factors)
-            if has_tails:
-                prefetch(blocks, ahead + stride - 16)
-                tails = upper(load(blocks, start + stride - 16))
-                bounds = bounds - tails * tail_factor
-            store(run.bounds, 16 * found, bounds)
-            put(run.offsets, found, offset)
-            found += twins or at_most(bounds, most) != 0
-
-        for i in range(found):
-            offset, bounds = at(run.offsets, i), load(run.bounds, 16 * i)
-            start = (first + offset) * stride
+    for begin in range(first, last if patience >= 0 else 0, RUN):
+        end = min(begin + RUN, last)
+        _multiply(blocks, lists.bits, begin, end, last, onward, run)
+        found = _bound(blocks, begin, end - begin, terms, has_tails, limit(short), run)
+        while found:
+            block, found = begin + lowest_bit(found), found & (found - 1)
+            start, bounds = block * stride, load(run.bounds, 16 * (block - begin))
             estimates = bounds + lower(load(blocks, start + 16)) * leeway
             if has_tails:
                 tails = upper(load(blocks, start + stride - 16))
                 estimates = estimates + tails * tail_leeway
                 if twins:
-                    bounds = minimum(bounds, (bounds - tail_square + tails * (tail_factor - tails)) * TWIN_FACTOR)
+                    bounds = _as_twins(bounds, tails, terms)
                     if margin == 0:  # a fixed number is reranked, so the twin must take one of their places
                         estimates = bounds
-            count = admit(items, short, count, blocks, start, size - 16 * offset, estimates, bounds, query)
+            count = admit(items, short, count, blocks, start, size - 16 * (block - first), estimates, bounds, query)
             count, patience = make_room(items, short, count, patience, query, best)
             if patience < 0:
                 return 0, patience

@@ -1,7 +1,7 @@
 """Vectors of 16 lanes for numba, written as LLVM IR. LLVM maps them onto whatever registers the CPU has.
 
-Lanes take + − × and the bit operators, with each other or with scalars. Only `dot4` and `widen` depend on the
-instruction set, so everything built from these parts is one source for every CPU.
+Lanes take + − × and the bit operators, with each other or with scalars. Only `dot4`, `widen` and `look_up` depend
+on the instruction set, so everything built from these parts is one source for every CPU.
 """
 
 import operator
@@ -76,12 +76,17 @@ class _Emitter:
     def prefetch(self, array: Any, index: Any, locality: int) -> None:
         self.call("llvm.prefetch.p0", ir.VoidType(), self.address(array, index, I8), I32(0), I32(locality), I32(1))
 
+    def joined(self, parts: list[Any]) -> Any:
+        if len(parts) == 1:
+            return parts[0]
+        low, high = self.joined(parts[: len(parts) // 2]), self.joined(parts[len(parts) // 2 :])
+        return self.pick(low, range(2 * low.type.count), high)
+
     def by_halves(self, name: str, element: Any, *vectors: Any) -> Any:
         """Apply a 256-bit instruction to both halves of 512-bit vectors."""
         count, returns = vectors[0].type.count // 2, ir.VectorType(element, 256 // element.width)
         halves = (range(count), range(count, 2 * count))
-        low, high = (self.call(name, returns, *(self.pick(vector, half) for vector in vectors)) for half in halves)
-        return self.pick(low, range(2 * returns.count), high)
+        return self.joined([self.call(name, returns, *(self.pick(v, half) for v in vectors)) for half in halves])
 
     def fold(self, vector: Any, combine: Callable[[Any, Any], Any]) -> Any:
         """Combine all lanes, in an order that is the same on every CPU."""
@@ -134,6 +139,7 @@ _overload(operator.add, "add", "fadd")
 _overload(operator.sub, "sub", "fsub")
 _overload(operator.mul, "mul", "fmul")
 _overload(operator.and_, "and_", None)
+_overload(operator.lshift, "shl", None)
 _overload(operator.rshift, "ashr", None)
 
 
@@ -206,6 +212,11 @@ def floats(e: _Emitter, ints: Any) -> Any:
     return e.b.sitofp(ints, e.llvm(FLOATS))
 
 
+@_primitive(INTS)
+def ints(e: _Emitter, whole_floats: Any) -> Any:
+    return e.b.fptosi(whole_floats, e.llvm(INTS))
+
+
 @_primitive(DOUBLES)
 def doubles(e: _Emitter, floats: Any) -> Any:
     return e.b.fpext(floats, e.llvm(DOUBLES))
@@ -231,6 +242,18 @@ def lower(e: _Emitter, words: Any) -> Any:
 @_primitive(FLOATS)
 def rounded(e: _Emitter, values: Any) -> Any:
     return e.call("llvm.rint.v16f32", values.type, values)
+
+
+@_primitive(FLOATS)
+def magnitudes(e: _Emitter, values: Any) -> Any:
+    return e.call("llvm.fabs.v16f32", values.type, values)
+
+
+@_primitive(FLOATS)
+def sums_of_four(e: _Emitter, values: Any) -> Any:
+    """In each lane, the sum of the quarter of the lanes that it is in."""
+    pairs = e.b.fadd(values, e.pick(values, [lane ^ 1 for lane in range(16)]))
+    return e.b.fadd(pairs, e.pick(pairs, [lane ^ 2 for lane in range(16)]))
 
 
 @_primitive(FLOATS)
@@ -284,8 +307,8 @@ def dot2(e: _Emitter, pairs: Any, word: Any) -> Any:
 def dot4(e: _Emitter, partial: Any, codes: Any, word: Any) -> Any:
     """Add to each lane the dot product of its four unsigned code bytes and the four signed bytes of `word`.
 
-    Without VNNI a lane keeps two 16-bit sums, of two products a call each. The caller keeps those below 2^15,
-    and passes the lanes through `widen` before it reads them.
+    Without VNNI a lane keeps two 16-bit sums, of two products a call each, which wrap around at 2^15. The caller
+    passes the lanes through `widen` before it reads them.
     """
     query = e.spread(word, 2, INTS)
     if INSTRUCTIONS == "vnni":
@@ -309,3 +332,30 @@ def widen(e: _Emitter, partial: Any) -> Any:
         return e.by_halves("llvm.x86.avx2.pmadd.wd", I32, e.view(partial, I16), ir.Constant(ir.VectorType(I16, 32), 1))
     sixteen = ir.Constant(partial.type, 16)
     return e.b.add(e.b.ashr(e.b.shl(partial, sixteen), sixteen), e.b.ashr(partial, sixteen))
+
+
+@_primitive(INTS)
+def look_up(e: _Emitter, tables: Any, indices: Any) -> Any:
+    """Both are four quarters of 16 bytes. Each index, which is below 16, picks a byte of its own quarter's table."""
+    tables, indices = e.view(tables, I8), e.view(indices, I8)
+    if INSTRUCTIONS == "vnni":
+        return e.view(e.call("llvm.x86.avx512.pshuf.b.512", tables.type, tables, indices), I32)
+    if INSTRUCTIONS == "avx2":
+        return e.view(e.by_halves("llvm.x86.avx2.pshuf.b", I8, tables, indices), I32)
+    quarters = []
+    for start in range(0, 64, 16):  # LLVM knows this pattern as one instruction of ARM, or of SSSE3
+        table, places = (e.pick(vector, range(start, start + 16)) for vector in (tables, indices))
+        picked = table
+        for i in map(I32, range(16)):
+            picked = e.b.insert_element(picked, e.b.extract_element(table, e.b.extract_element(places, i)), i)
+        quarters.append(picked)
+    return e.view(e.joined(quarters), I32)
+
+
+@_primitive(INTS)
+def add_quarters(e: _Emitter, even: Any, odd: Any) -> Any:
+    """Each is four quarters of eight 16-bit numbers. Add up the quarters, and interleave the two results."""
+    both = e.view(even, I16), e.view(odd, I16)
+    for half in (16, 8):
+        both = tuple(e.b.add(e.pick(v, range(half)), e.pick(v, range(half, 2 * half))) for v in both)
+    return e.b.zext(e.pick(both[0], [lane // 2 + 8 * (lane % 2) for lane in range(16)], both[1]), e.llvm(INTS))
