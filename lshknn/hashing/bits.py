@@ -4,6 +4,7 @@ Bits are compared so fast that tokens pay only where few items share them. Where
 they would not pay, a fit leaves the model idle, and the next one decides again.
 """
 
+import functools
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -11,11 +12,10 @@ from pydantic import Field, model_validator
 
 from lshknn.errors import InvalidInput
 from lshknn.forms import Form, Words
-from lshknn.hashing.base import Effort, Parameters, Prices, Step, chunks, training_part
-from lshknn.hashing.tokens import MAX_BITS, MAX_TABLES, TokenHasher, longest_band, tokens_of
+from lshknn.hashing.base import Effort, Indices, Parameters, Prices, Step, chunks, training_part
+from lshknn.hashing.tokens import MAX_BITS, MAX_TABLES, SAMPLE, TokenHasher, collisions, longest_band, tokens_of
 from lshknn.vectors import Vectors
 
-SAMPLE = 16_384
 HASHING = 60_000  # nanoseconds, to hash a query
 
 
@@ -46,10 +46,6 @@ class Bits(TokenHasher):
             raise InvalidInput(f"bits: a vector has only {form.dim}")
 
     @classmethod
-    def sample_size(cls, count: int, parameters: BitsParameters, prices: Prices) -> int:
-        return SAMPLE
-
-    @classmethod
     def fit(cls, sample: Vectors, form: Form, count: int, parameters: BitsParameters, prices: Prices) -> Self:
         rng, tables = np.random.default_rng(0), parameters.tables
         sample = training_part(sample, min(SAMPLE, (1 << 24) // form.dim), rng)
@@ -59,21 +55,24 @@ class Bits(TokenHasher):
         bits = parameters.bits or longest_band(flags[:, rng.choice(form.dim, 512, p=weights)], tables, MAX_BITS)
         positions = [rng.choice(form.dim, min(bits, form.dim), False, weights).tolist() for _ in range(tables)]
         hasher = cls(metric=form.metric, dim=form.dim, positions=positions, is_idle=False)
-        sizes = np.unique(hasher.query_tokens(sample), return_counts=True)[1]
-        votes = count * float(sizes @ (sizes - 1)) / len(sample) ** 2
+        votes = count * collisions(hasher.query_tokens(sample)) / len(sample) ** 2
         pays = 2 * (HASHING + votes * prices.vote) < count * (prices.bit_row + form.width * prices.bit_word)
         if pays or parameters.model_fields_set:
             return hasher
-        return hasher.model_copy(update={"positions": positions[:1], "is_idle": True})
+        return cls(metric=form.metric, dim=form.dim, positions=positions[:1], is_idle=True)
 
     def next_efforts(self, effort: Effort | None, recall: float, k: int, count: int, prices: Prices) -> dict[str, Step]:
         return {} if self.is_idle else super().next_efforts(effort, recall, k, count, prices)
 
     def query_tokens(self, queries: Vectors) -> Words:
-        positions = np.array(self.positions)
+        positions = self._matrix
         places = np.float32(2) ** np.arange(positions.shape[1], dtype=np.float32)
         parts = chunks(len(queries), max(self.dim, positions.size))
         return tokens_of(np.concatenate([self.form.points(queries[part])[:, positions] @ places for part in parts]))
 
     def describe(self) -> dict[str, int | float]:
         return {"tables": len(self.positions), "bits": len(self.positions[0])}
+
+    @functools.cached_property
+    def _matrix(self) -> Indices:
+        return np.array(self.positions)

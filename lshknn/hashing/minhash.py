@@ -2,6 +2,7 @@
 that is their Jaccard similarity. A token joins the least members under `rows` such orders.
 """
 
+import functools
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -10,10 +11,10 @@ from pydantic import Field, model_validator
 from lshknn.errors import InvalidInput
 from lshknn.forms import END, Form, Words, mixed
 from lshknn.hashing.base import Parameters, Prices, chunks, training_part
-from lshknn.hashing.tokens import MAX_TABLES, TokenHasher, buckets_of, longest_band, tokens_of
+from lshknn.hashing.tokens import MAX_TABLES, SAMPLE, TokenHasher, buckets_of, longest_band, tokens_of
 from lshknn.vectors import Vectors
 
-MAX_ROWS, SAMPLE = 8, 16_384
+MAX_ROWS = 8
 
 
 class MinHashParameters(Parameters):
@@ -37,10 +38,6 @@ class MinHash(TokenHasher):
         return self
 
     @classmethod
-    def sample_size(cls, count: int, parameters: MinHashParameters, prices: Prices) -> int:
-        return SAMPLE
-
-    @classmethod
     def fit(cls, sample: Vectors, form: Form, count: int, parameters: MinHashParameters, prices: Prices) -> Self:
         rng, tables = np.random.default_rng(0), parameters.tables
         factors = rng.integers(END, size=MAX_TABLES * MAX_ROWS, dtype=np.uint32) | np.uint32(1)
@@ -48,11 +45,15 @@ class MinHash(TokenHasher):
         return cls(metric=form.metric, dim=form.dim, rows=rows, factors=factors[: tables * rows].tolist())
 
     def query_tokens(self, queries: Vectors) -> Words:
-        least = _least(queries, np.array(self.factors, np.uint32))
+        least = _least(queries, self._factor_words)
         return tokens_of(buckets_of(least.reshape(len(least), len(self.factors) // self.rows, self.rows)))
 
     def describe(self) -> dict[str, int | float]:
         return {"tables": len(self.factors) // self.rows, "rows": self.rows}
+
+    @functools.cached_property
+    def _factor_words(self) -> Words:
+        return np.array(self.factors, np.uint32)
 
 
 def _least(sets: Vectors, factors: Words) -> Words:

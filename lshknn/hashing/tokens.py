@@ -5,7 +5,7 @@ Effort. `reach` × k items are reranked. `margin` is unused.
 
 import math
 from abc import abstractmethod
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,11 +15,16 @@ from lshknn.hashing.base import Effort, Entries, Hasher, Prices, Step
 from lshknn.vectors import Vectors
 
 MAX_TABLES, MAX_BITS = 256, 24  # so that a table and a bucket of it fit one 32-bit token
+SAMPLE = 16_384
 VOTES = 5  # that a tenth neighbour should expect: enough that few get none
 
 
 class TokenHasher(Hasher):
     most_reranked: ClassVar[float] = 1 / 32  # of the items; beyond that, exact search is about as cheap
+
+    @classmethod
+    def sample_size(cls, count: int, parameters: Any, prices: Prices) -> int:
+        return SAMPLE
 
     @abstractmethod
     def query_tokens(self, queries: Vectors) -> Words:
@@ -48,6 +53,12 @@ def buckets_of(bands: Words) -> Words:
     for row in range(1, bands.shape[2]):
         hashes = hashes * np.uint32(0x9E3779B1) + bands[:, :, row]
     return np.asarray(mixed(hashes) >> (32 - MAX_BITS))
+
+
+def collisions(tokens: Words) -> int:
+    """How many ordered pairs of them are equal."""
+    sizes = np.unique(tokens, return_counts=True)[1]
+    return int(sizes @ (sizes - 1))
 
 
 def longest_band(signatures: NDArray[np.generic], tables: int, most: int) -> int:

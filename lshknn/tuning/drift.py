@@ -6,6 +6,7 @@ import numpy as np
 
 from lshknn.hashing.base import Hasher, held_out
 from lshknn.hashing.calibration import Fitness
+from lshknn.hashing.tokens import collisions
 from lshknn.vectors import Vectors
 
 SAMPLE, FEWEST = 8192, 200  # a quarter of the sample is held out, and only that counts
@@ -16,10 +17,9 @@ def fitness(hasher: Hasher, sample: Vectors) -> Fitness | None:
     if len(sample) < FEWEST or len(unseen := sample[:SAMPLE][held_out(sample[:SAMPLE])]) < FEWEST:
         return None
     _, tokens, sketches = hasher.encode(unseen)
-    sizes = np.unique(tokens, return_counts=True)[1]
     # Of the logarithms, so that a few outliers do not rule.
     error = np.log(1e-6 + sketches.norms + sketches.tails.astype(np.float64) ** 2).mean() if sketches else 0.0
-    return Fitness(pairs=len(unseen) * (len(unseen) - 1), collisions=int(sizes @ (sizes - 1)), log_error=float(error))
+    return Fitness(pairs=len(unseen) * (len(unseen) - 1), collisions=collisions(tokens), log_error=float(error))
 
 
 def drift(then: Fitness | None, now: Fitness | None) -> float:
