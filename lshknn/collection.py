@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal, TypedDict, Unpack
+from typing import Any, Literal, TypedDict, TypeVar, Unpack
 
 import PIL.Image
 from numpy.typing import ArrayLike
@@ -16,12 +16,13 @@ from lshknn.hashing.model import Family
 from lshknn.images import from_python
 from lshknn.names import is_bare
 from lshknn.operations import analyses
+from lshknn.operations.base import Operation
 from lshknn.operations.batches import RangeSearch, SearchBatch
 from lshknn.operations.classifying import Classify, ClassifyBatch
 from lshknn.operations.collections import Describe
 from lshknn.operations.media import Embed
 from lshknn.operations.models import Evaluate, Fit, GetModel, SetModel
-from lshknn.operations.reads import Count, Get, Scan
+from lshknn.operations.reads import Count, Get, Page, Scan
 from lshknn.operations.search import EsQuery, Search, SearchMany
 from lshknn.operations.writes import Delete, Update, Upsert
 from lshknn.progress import following
@@ -36,6 +37,7 @@ Where = Mapping[str, Any]
 Examples = Id | Mapping[str, Any] | Iterable[Id | Mapping[str, Any] | ArrayLike]
 Image = str | os.PathLike[str] | bytes | PIL.Image.Image
 Images = Image | Iterable[Image]
+AnyPage = TypeVar("AnyPage", bound=Page | analyses.NeighborsPage)
 
 
 class Effort(TypedDict, total=False):
@@ -103,13 +105,8 @@ class Collection:
 
     def scan(self, where: Where | None = None) -> Iterator[Item]:
         """All items in order of id, fetched a page at a time. One that exists throughout is seen exactly once."""
-        name, cursor = self.name, None
-        while True:
-            page = self._run(name, Scan.parse({"cursor": cursor, "where": where}))
+        for page in self._pages(Scan, {"where": where}):
             yield from page.items
-            name, cursor = page.collection, page.cursor
-            if cursor is None:
-                return
 
     def embed(self, texts: str | Iterable[str] | None = None, *, images: Images | None = None) -> Floats:
         """The vectors that a search for each would use, for `search_batch`, `fit(queries=...)` and `evaluate`."""
@@ -355,13 +352,8 @@ class Collection:
         self, k: int = 10, *, where: Where | None = None, **effort: Unpack[Effort]
     ) -> Iterator[tuple[str, Hits]]:
         """Each item's id and its k nearest others, in order of id, worked out a page at a time."""
-        name, cursor = self.name, None
-        while True:
-            page = self._run(name, analyses.Neighbors.parse({"k": k, "where": where, "cursor": cursor, **effort}))
+        for page in self._pages(analyses.Neighbors, {"k": k, "where": where, **effort}):
             yield from zip(page.ids, map(Hits, page.neighbors, page.distances), strict=True)
-            name, cursor = page.collection, page.cursor
-            if cursor is None:
-                return
 
     def save_neighbors(
         self, path: str | os.PathLike[str], k: int = 10, *, where: Where | None = None, **effort: Unpack[Effort]
@@ -390,3 +382,10 @@ class Collection:
             if figure:
                 plots.draw_map(figure, self.name, color or "cluster", layout, is_numbered=bool(clusters))
         return layout
+
+    def _pages(self, kind: type[Operation[AnyPage]], arguments: dict[str, Any]) -> Iterator[AnyPage]:
+        page = self._run(self.name, kind.parse(arguments))
+        yield page
+        while page.cursor is not None:
+            page = self._run(page.collection, kind.parse({**arguments, "cursor": page.cursor}))
+            yield page
