@@ -127,7 +127,8 @@ class EmbeddedEngine:
             listing.doomed.append(folder)
             with contextlib.suppress(FileNotFoundError):
                 map_signal(self._root / folder, read_only=False)[DROPPED] = YES
-        self.names()  # which closes its table
+        with self._opening, self._catalogue.read() as listing:
+            self._close_unlisted(listing)
         self._remove_doomed(folder)
 
     def warm_up(self) -> None:
