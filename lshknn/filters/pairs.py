@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from lshknn import limits
-from lshknn.metadata import Metadata
+from lshknn.metadata import Metadata, at
 from lshknn.values import EPOCH
 
 Scalar = str | bool | int | float | None
@@ -38,23 +38,18 @@ def pairs(value: Any, path: str | None = None) -> Iterator[tuple[str, Scalar]]:
         yield path or "", value
 
 
-def _near(metadata: Metadata, path: str) -> Metadata:
-    """Those members that could hold pairs at or under a path."""
-    head = path.partition(".")[0]
-    return {key: member for key, member in metadata.items() if key.startswith(head)}
-
-
 def scalars(metadata: Metadata, path: str) -> list[Scalar]:
     """Those of the pairs at a path."""
-    if "." in path:
-        return [value for found, value in pairs(_near(metadata, path)) if found == path]
-    if isinstance(member := metadata.get(path, []), dict | list):
-        return [value for found, value in pairs(member, path) if found == path] if member else []
-    return [member]
+    held = list(at(metadata, path)) if "." in path else metadata.get(path, [])
+    if isinstance(held, dict | list):
+        return [value for found, value in pairs(held, path) if found == path] if held else []
+    return [held]
 
 
 def exists(metadata: Metadata, path: str) -> bool:
-    return any(path in enclosing(found) for found, _ in pairs(_near(metadata, path)))
+    head = path.partition(".")[0]
+    near = {key: member for key, member in metadata.items() if key.startswith(head)}
+    return any(path in enclosing(found) for found, _ in pairs(near))
 
 
 @functools.lru_cache(4096)
