@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lshknn.analysis.clusters import Means, by_size
+from lshknn.analysis.clusters import Means
 from lshknn.analysis.sampling import draw
 from lshknn.engines.protocol import Ask, Table
 from lshknn.errors import InvalidInput, Unavailable
@@ -36,7 +36,7 @@ def map_of(table: Table, where: Condition | None, size: int, color: str | None, 
         raise InvalidInput(f"a map needs at least {FEWEST} items, not {len(ids)}")
     labels: list[Scalar] | None = None
     if clusters:
-        labels = by_size(Means.fit(form, vectors, min(clusters, len(ids))).assign(vectors)[0]).tolist()
+        labels = Means.fit(form, vectors, min(clusters, len(ids))).assign([(ids, vectors)])[1].tolist()
     elif color:
         labels = _values(table, ids, color)
     return Map(ids, _layout(form, vectors).astype(np.float64).round(3).tolist(), labels, total)

@@ -76,6 +76,14 @@ def test_cluster_is_as_tight_as_scikit_learns(create):
     assert loss < 1.02 * KMeans(25, n_init=3, random_state=0).fit(vectors).inertia_
 
 
+def test_cluster_tells_near_groups_apart_beside_far_ones(create):
+    vectors, kinds = blobs([60, 50, 40, 30, 20, 10])
+    vectors[:, 7] += 1e5 * (kinds // 2)
+    shop = create(vectors)
+    shop.cluster(6, field="c")
+    assert [item.metadata["c"] for item in shop.get(range(210))] == kinds.tolist()
+
+
 def test_cluster_of_too_few_or_equal_items(create, store):
     shop = create([[1, 2]] * 5)
     assert [cluster.size for cluster in shop.cluster(3)] == [5]
