@@ -51,7 +51,7 @@ def _types(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dic
 @option("--id-prefix", default="", help="Put this before every id.")
 @option("--merge", is_flag=True, help="Keep the fields that an item has and the file has not.")
 @option("--replace", is_flag=True, help="Let row numbers as ids replace other items with those ids.")
-@option("--skip-bad-rows", is_flag=True, help="Name a row that cannot be stored, and go on.")
+@option("--skip-bad-rows", is_flag=True, help="Name a row that cannot be read or stored, and go on.")
 @option("--thumbnails/--no-thumbnails", default=True, help="Keep a small copy of each image, for the console.")
 @options.store
 @options.api_key
@@ -78,7 +78,7 @@ def import_file(
 
     reading = Reading(**{field.name: given.pop(field.name) for field in fields(Reading)})
     settings = {key: value for key in ("embedder", "metric", "dim", "recall") if (value := given.pop(key)) is not None}
-    skip = (lambda fault: click.echo(printable(f"Skipped {fault}"), err=True)) if given.pop("skip_bad_rows") else None
+    skip = (lambda fault: click.echo(printable(f"Skipped {fault}"), err=True)) if reading.skip_bad_rows else None
     name, folder = name or name_like(path.resolve().stem), path if path.is_dir() else path.parent
     with formats.naming(path):
         source = formats.read(path, format, reading)

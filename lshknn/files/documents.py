@@ -12,7 +12,7 @@ import ijson
 from pydantic_core import from_json
 
 from lshknn.errors import InvalidInput
-from lshknn.files.source import Chunk, Reading, Record, Source, chunked, of_records, opened
+from lshknn.files.source import Chunk, Reading, Record, Source, chunked, malformed, of_records, opened
 
 LISTS = ("items", "data", "products", "list_of_embeddings")  # under which an object may hold the items
 
@@ -56,13 +56,13 @@ def json_record(text: str) -> Record:
 def lines(path: Path, reading: Reading, record: Callable[[str], Record]) -> Iterator[Chunk]:
     def rows() -> Iterator[tuple[int, Record]]:
         for number, line in enumerate(file, 1):
+            if "\0" in line:
+                raise InvalidInput(f"line {number}: it is not text; if the file is in UTF-16, pass --encoding utf-16")
             try:
-                if "\0" in line:
-                    raise InvalidInput("it is not text; if the file is in UTF-16, pass --encoding utf-16")
                 if text := line.strip():
                     yield number, record(text)
             except InvalidInput as error:
-                raise InvalidInput(f"line {number}: {error}") from None
+                yield number, malformed(number, str(error), reading)
 
     with opened(path, reading) as file:
         yield from chunked(rows(), path, file.buffer.tell)
@@ -92,7 +92,7 @@ def _prefix(path: Path, reading: Reading) -> str:
                     return str(prefix)
                 keys += [value] * (event == "map_key" and not prefix and len(keys) < 10)
         except ijson.JSONError as error:
-            raise _malformed(error, "") from None
+            raise _not_json(error, "") from None
     raise InvalidInput(
         f"it holds no items, in a list or under {' or '.join(LISTS)}"
         + f"; it has {keys}. From pandas, save with orient='records'" * bool(keys)
@@ -106,7 +106,7 @@ def _entries(path: Path, reading: Reading, prefix: str) -> Iterator[Chunk]:
             for number, value in enumerate(ijson.items(_as_utf8(file), prefix), 1):
                 yield number, _record(_with_floats(value))
         except ijson.JSONError as error:
-            raise _malformed(error, f" after entry {number}") from None
+            raise _not_json(error, f" after entry {number}") from None
         except RecursionError:
             raise InvalidInput(f"entry {number}: it is nested too deep") from None
         except InvalidInput as error:
@@ -129,7 +129,7 @@ def _with_floats(value: Any) -> Any:
     return float(value) if isinstance(value, Decimal) else value
 
 
-def _malformed(error: Exception, where: str) -> InvalidInput:
+def _not_json(error: Exception, where: str) -> InvalidInput:
     hint = "; if each line is an item, pass --format jsonl" * ("trailing" in str(error))
     hint += "; JSON has null, but no NaN" * ("NaN" in str(error))
     return InvalidInput(f"it is not JSON{where}: {str(error).splitlines()[0]}{hint}")

@@ -18,10 +18,10 @@ from lshknn.errors import InvalidInput
 from lshknn.files.arrays import items_beside
 from lshknn.files.blueprint import Blueprint
 from lshknn.files.drafts import replacing, table_in
-from lshknn.files.source import CREATED, SETTINGS, UPDATED, Record
+from lshknn.files.source import CREATED, NO_ITEM, SETTINGS, UPDATED, Record
 from lshknn.files.tables import EXPORTED, to_cell
 from lshknn.forms import Form, form_of
-from lshknn.values import Item
+from lshknn.values import EPOCH, Item
 
 PAGE_FLOATS = 1 << 20
 
@@ -36,14 +36,15 @@ def export(shop: Collection, path: Path, format: str, where: Where, on_progress:
 
     def pages() -> Pages:
         nonlocal count
+        settings = {SETTINGS: Blueprint.of(info).model_dump()}
         for items in _pages(shop, form, where, on_progress):
-            records: list[Record] = [
-                {"id": i.id, "vector": i.vector, "metadata": i.metadata, CREATED: i.created, UPDATED: i.updated}
-                for i in items
-            ]
-            records[0] |= {} if count else {SETTINGS: Blueprint.of(info).model_dump()}
+            records = list(map(_record, items))
+            records[0] |= {} if count else settings
             count += len(records)
             yield records
+        if not (count or where):
+            blank = np.zeros(form.dim if form.is_dense else 0, np.float32)
+            yield [_record(Item(NO_ITEM, blank, {}, EPOCH, EPOCH)) | settings]
 
     WRITERS[format](path, pages(), form)
     return count
@@ -67,6 +68,10 @@ def _pages(shop: Collection, form: Form, where: Where, on_progress: Callable[[fl
     while page := list(itertools.islice(items, min(5000, PAGE_FLOATS // form.width))):
         yield page
         on_progress((done := done + len(page)) / max(total, done))
+
+
+def _record(i: Item) -> Record:
+    return {"id": i.id, "vector": i.vector, "metadata": i.metadata, CREATED: i.created, UPDATED: i.updated}
 
 
 def _json(record: Record) -> bytes:

@@ -17,7 +17,7 @@ from lshknn.collection import Collection
 from lshknn.database import Database
 from lshknn.errors import Conflict, InvalidInput, NotFound
 from lshknn.files import blueprint, formats
-from lshknn.files.source import CREATED, SETTINGS, UPDATED, Chunk, Reading, Record, Source
+from lshknn.files.source import CREATED, NO_ITEM, SETTINGS, UPDATED, Chunk, Malformed, Reading, Record, Source
 from lshknn.forms import Form, form_of
 from lshknn.names import as_id
 from lshknn.vectors import DENSE_METRICS, Numbers, Vectors, as_numbers, as_vectors
@@ -57,6 +57,8 @@ class Import:
         for chunk in self.source.chunks:
             if not self.rows:
                 self._begin(chunk)
+                if len(chunk.records) == 1 and _is_exported(only := chunk.records[0]) and only["id"] == NO_ITEM:
+                    continue
             for start in range(0, len(chunk.records), step):
                 end = min(start + step, len(chunk.records))
                 self._write(chunk, start, end)
@@ -78,7 +80,7 @@ class Import:
 
     def _begin(self, chunk: Chunk) -> None:
         settings = next((r[SETTINGS] for r in chunk.records if _is_exported(r) and r.get(SETTINGS)), None)
-        if not (settings or self._info or "metric" in self.settings) and _is_exported(chunk.records[0]):
+        if not (settings or self._info or "metric" in self.settings) and any(map(_is_exported, chunk.records)):
             raise InvalidInput(f"it is an export without the row that has {SETTINGS!r} near its top: pass --metric")
         self._blueprint = blueprint.parse(settings, self.settings)
         known = vars(self._info) if self._info else self._blueprint.settings
@@ -92,8 +94,8 @@ class Import:
                 self._check_same_file(self.shop, chunk)
         elif self.column != "vectors":
             self.shop = self._blueprint.create(self.db, self.name, embedder=self.column.removesuffix("s"))
-        elif self._set_form:
-            self.shop = self._blueprint.create(self.db, self.name, dim=self._set_form.dim)
+        elif dim := self._set_form.dim if self._set_form else known.get("dim"):
+            self.shop = self._blueprint.create(self.db, self.name, dim=dim)
         elif lengths := [len(row["vectors"][0]) for row in self._first_rows(chunk)]:
             self.shop = self._blueprint.create(self.db, self.name, dim=statistics.mode(lengths))
 
@@ -137,6 +139,8 @@ class Import:
     def _columns(self, chunk: Chunk, start: int, end: int, with_pictures: bool = True) -> dict[str, Any]:
         """The arguments of `upsert`."""
         roles, records = self.source.roles, chunk.records[start:end]
+        if faults := [record.fault for record in records if isinstance(record, Malformed)]:
+            raise InvalidInput(faults[0])
         ids = [_id(record, roles.id) for record in records] if roles.id else range(self.rows + start, self.rows + end)
         columns: dict[str, Any] = {"ids": [f"{self.id_prefix}{id}" for id in ids]}
         others = {roles.id, *roles.vector}

@@ -15,6 +15,7 @@ from lshknn.errors import InvalidInput
 
 CHUNK_ROWS, CHUNK_BYTES = 8192, 8 << 20
 CREATED, UPDATED, SETTINGS = "_created", "_updated", "_collection"  # the columns that an export adds
+NO_ITEM = ""  # the id of the one row that carries the settings of an empty collection
 _USUAL = {
     "id": ("id", "_id", "sku", "__index_level_0__"),
     "vector": ("vector", "embedding"),
@@ -37,6 +38,20 @@ class Reading:
     types: Mapping[str, str] = field(default_factory=dict)  # by column
     decimal: str | None = None  # "point" or "comma"
     dates: str | None = None  # "dmy" or "mdy"
+    skip_bad_rows: bool = False
+
+
+class Malformed(Record):
+    """In place of a line that cannot be read, so that the rows after it keep their numbers."""
+
+    def __init__(self, fault: str) -> None:
+        self.fault = fault
+
+
+def malformed(line: int, fault: str, reading: Reading) -> Malformed:
+    if not reading.skip_bad_rows:
+        raise InvalidInput(f"line {line}: {fault}")
+    return Malformed(fault)
 
 
 class Roles(NamedTuple):

@@ -18,12 +18,14 @@ from lshknn.files.source import (
     SETTINGS,
     UPDATED,
     Chunk,
+    Malformed,
     Reading,
     Record,
     Roles,
     Source,
     check_distinct,
     chunked,
+    malformed,
     named,
     opened,
 )
@@ -52,8 +54,8 @@ def read(path: Path, reading: Reading) -> Source:
     given |= dict.fromkeys(roles.vector, "number" if len(roles.vector) > 1 else "text")
     typed = [columns.Column(name, reading, given.get(name), name in (roles.id, *roles.text)) for name in names]
     with opened(path, reading) as file:
-        for line, cells in _rows(file, header):
-            for column, text in zip(typed, cells, strict=True):
+        for line, cells in _rows(file, header, reading):
+            for column, text in zip(typed, cells, strict=False):  # a malformed row has none
                 if text:
                     column.see(text, line)
     kinds, readers = zip(*columns.settle(typed, header.separator), strict=True)
@@ -123,7 +125,7 @@ def _trimmed(cells: list[str], width: int) -> list[str]:
     ]
 
 
-def _rows(file: TextIO, header: Header) -> Iterator[tuple[int, list[str]]]:
+def _rows(file: TextIO, header: Header, reading: Reading) -> Iterator[tuple[int, list[str] | Malformed]]:
     """The line and the cells of each row below the header, but for empty rows and repeats of the header."""
     above = _reader(file, header.separator, strict=False)
     next(itertools.islice(above, header.row, None))
@@ -131,18 +133,11 @@ def _rows(file: TextIO, header: Header) -> Iterator[tuple[int, list[str]]]:
     try:
         for cells in rows:
             if any(cells := _trimmed(cells, width)) and cells != header.cells:
-                if len(cells) != width:
-                    hint = (
-                        f"a value with {header.separator!r} in it needs quotes"
-                        if len(cells) > width
-                        else "one is missing"
-                    )
-                    raise InvalidInput(f"line {line} has {len(cells)} cells, and the header has {width}: {hint}")
                 if header.separator == "\t" and any(
                     "\n" in cell and cell.count("\t") >= width - 1 > 0 for cell in cells
                 ):
                     raise csv.Error("it makes one cell of several rows")
-                yield line, cells
+                yield line, cells if len(cells) == width else malformed(line, _miscount(cells, header), reading)
             line = above.line_num + rows.line_num + 1
     except csv.Error as error:
         raise InvalidInput(
@@ -150,6 +145,14 @@ def _rows(file: TextIO, header: Header) -> Iterator[tuple[int, list[str]]]:
         ) from None
 
 
+def _miscount(cells: list[str], header: Header) -> str:
+    width = len(header.cells)
+    hint = f"a value with {header.separator!r} in it needs quotes" if len(cells) > width else "one is missing"
+    return f"it has {len(cells)} cells, and the header has {width}: {hint}"
+
+
 def _chunks(path: Path, reading: Reading, header: Header, record: Callable[[list[str]], Record]) -> Iterator[Chunk]:
     with opened(path, reading) as file:
-        yield from chunked(((line, record(cells)) for line, cells in _rows(file, header)), path, file.buffer.tell)
+        rows = _rows(file, header, reading)
+        records = ((line, cells if isinstance(cells, Malformed) else record(cells)) for line, cells in rows)
+        yield from chunked(records, path, file.buffer.tell)

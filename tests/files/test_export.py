@@ -76,6 +76,24 @@ def test_export_then_import_loses_nothing(db, format):
         assert contents(db["again"]) == contents(db["shop"])
 
 
+@pytest.mark.parametrize(
+    ("format", "metric"), [*((format, "cosine") for format in exporting.WRITERS), ("parquet", "jaccard")]
+)
+def test_an_empty_collection_comes_back_with_its_settings(store, format, metric):
+    with lshknn.connect(store) as db:
+        db.create("empty", 5, metric, 0.9)
+        assert command("export", "empty", f"all.{format}", "--json") == {"exported": 0}
+        for _ in range(2):
+            assert command("import", f"all.{format}", "again", "--json")["skipped"] == 0
+        assert contents(db["again"]) == (5, metric, 0.9, None, None, [])
+
+
+@pytest.mark.usefixtures("db")
+def test_an_export_of_no_matches_has_no_rows():
+    command("export", "shop", "none.jsonl", "--where", '{"n": -1}')
+    assert Path("none.jsonl").read_bytes() == b""
+
+
 @pytest.mark.parametrize("format", ["csv", "json"])
 @settings(max_examples=25)
 @given(st.dictionaries(st.text(min_size=1, max_size=9), st.dictionaries(st.text(), JSON, max_size=3), min_size=1))
@@ -122,6 +140,9 @@ def test_an_export_keeps_its_settings_when_it_is_sorted_and_says_when_it_has_los
     assert contents(db["sorted"]) == contents(db["shop"])
     with pytest.raises(Refused, match="pass --metric"):
         command("import", "part.jsonl")
+    Path("cut.jsonl").write_bytes(b"".join(lines)[5:])
+    with pytest.raises(Refused, match="pass --metric"):
+        command("import", "cut.jsonl", "--skip-bad-rows")
 
 
 def test_a_copy_goes_to_a_cluster_and_back(db, cluster):

@@ -139,6 +139,19 @@ def test_bad_rows_can_be_skipped_and_a_mended_file_imported_again(imported, stor
     assert imported("a.jsonl", "\n".join(lines)) == {str(i): ([i, 1], {}) for i in range(10)}
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "faults"),
+    [
+        ("a.jsonl", '{"vector": [1\n[1, 2]\n7\n[3, 4]', ["line 1: it is not JSON", "line 3: expected an object"]),
+        ("a.csv", "vector,n\n1 2,x,y\n1 2,\n5 6\n3 4,", ["line 2: it has 3 cells", "line 4: it has 1 cells"]),
+    ],
+)
+def test_malformed_lines_can_be_skipped_and_keep_their_row_numbers(imported, name, content, faults):
+    assert imported(name, content, "--skip-bad-rows") == {"1": ([1, 2], {}), "3": ([3, 4], {})}
+    output = command("import", name, "shop", "--skip-bad-rows")
+    assert all(f"Skipped {fault}" in output for fault in faults) and "Imported 2 of 4 rows" in output
+
+
 def test_the_row_numbers_of_a_second_file_do_not_replace_those_of_the_first(imported):
     imported("a.jsonl", "[1, 2]\n[3, 4]")
     with pytest.raises(Refused, match="--id-prefix"):
