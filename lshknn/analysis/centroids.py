@@ -7,8 +7,8 @@ import math
 
 import numpy as np
 
-from lshknn.hashing import kmeans
 from lshknn.hashing.base import Indices, chunks, squares
+from lshknn.hashing.kmeans import kmeans
 from lshknn.ranking.measures import Doubles
 
 MOST_ROUNDS = 100
@@ -19,14 +19,15 @@ ROUNDING = 1e-14  # of a squared length: points that near are the same to float3
 def centroids_of(points: Doubles, count: int) -> Doubles:
     """At most `count`, for shuffled points: the best of a few starts, each refined until it settles."""
     rng = np.random.default_rng(0)
-    first = points[:1] if count <= 256 else kmeans.kmeans(points, count)  # spreading out takes a pass for each
+    # Spreading out takes a pass for each centroid, so of many, most come from the rough k-means.
+    first = points[:1] if count <= 256 else kmeans(points.astype(np.float32), count)
     starts = (_spread_out(points, first.astype(np.float64), count, rng) for _ in range(3 if count <= 64 else 1))
     return min((_settled(points, start) for start in starts), key=lambda found: assigned(points, found)[1].sum())
 
 
 def assigned(points: Doubles, centroids: Doubles) -> tuple[Indices, Doubles]:
     """The nearest centroid of each point, and its squared distance from that."""
-    cells = kmeans.nearest(points, centroids)
+    cells = _nearest(points, centroids)
     return cells, np.concatenate([squares(points[part] - centroids[cells[part]]) for part in chunks(*points.shape)])
 
 
@@ -35,10 +36,15 @@ def members(cells: Indices) -> list[Indices]:
     return [rows for rows in np.split(np.argsort(cells), np.cumsum(np.bincount(cells))) if len(rows)]
 
 
+def _nearest(points: Doubles, centroids: Doubles) -> Indices:
+    halves, parts = squares(centroids) / 2, chunks(len(points), len(centroids))
+    return np.concatenate([(halves - points[part] @ centroids.T).argmin(axis=1) for part in parts])
+
+
 def _settled(points: Doubles, centroids: Doubles) -> Doubles:
     cells = np.full(len(points), -1)
     for _ in range(MOST_ROUNDS):
-        before, cells = cells, kmeans.nearest(points, centroids)
+        before, cells = cells, _nearest(points, centroids)
         centroids = np.array([points[rows].mean(axis=0) for rows in members(cells)])
         if (cells != before).mean() <= SETTLED:
             break
