@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from lshknn.cli import options
-from lshknn.cli.options import connected, option, printable
+from lshknn.cli.options import connected, option
 
 _path = click.argument("path", type=click.Path(dir_okay=False, path_type=Path))
 
@@ -35,7 +35,7 @@ def classify(name: str, words: str | None, store: str, api_key: str | None, as_j
         raise click.UsageError("give either one query or --queries")
     with connected(store, api_key, read_only=True) as db:
         if path:
-            from lshknn.files.importing import queries_in
+            from lshknn.files.queries import queries_in
 
             results = db[name].classify_batch(queries_in(path, db[name]), **given)
         else:
@@ -106,14 +106,11 @@ def duplicates(name: str, store: str, api_key: str | None, as_json: bool, **give
 @options.as_json
 def neighbors(name: str, path: Path, store: str, api_key: str | None, as_json: bool, **given: Any) -> None:
     """Write every item's nearest others to a .csv, .tsv, .jsonl or .parquet file."""
-    from lshknn.cli.printing import print_json
+    from lshknn.cli.printing import print_outcome
 
     with connected(store, api_key, read_only=True) as db:
         count = db[name].save_neighbors(path, **given)
-    if as_json:
-        print_json({"items": count})
-    else:
-        click.echo(printable(f"Wrote the neighbours of {count:,} items to {path}."))
+    print_outcome({"items": count}, f"Wrote the neighbours of {count:,} items to {path}.", as_json)
 
 
 @click.command("map")
@@ -128,14 +125,11 @@ def neighbors(name: str, path: Path, store: str, api_key: str | None, as_json: b
 @options.as_json
 def draw_map(name: str, path: Path, store: str, api_key: str | None, as_json: bool, **given: Any) -> None:
     """Draw the items on a plane, as a picture such as map.png. It takes ten seconds or more."""
-    from lshknn.cli.printing import print_json
+    from lshknn.cli.printing import print_outcome
 
     with connected(store, api_key, read_only=True) as db:
         layout = db[name].map(plot=path, **given)
-    if as_json:
-        print_json(layout)
-    else:
-        click.echo(printable(f"Drew {len(layout.ids):,} of {layout.total:,} items in {path}."))
+    print_outcome(layout, f"Drew {len(layout.ids):,} of {layout.total:,} items in {path}.", as_json)
 
 
 COMMANDS = classify, cluster, duplicates, neighbors, draw_map

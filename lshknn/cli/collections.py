@@ -76,7 +76,7 @@ def fit(
     lshknn fit shop --family ivfpq nlist=1024 m=16 bits=8
     """
     from lshknn.cli.printing import print_info
-    from lshknn.files.importing import queries_in
+    from lshknn.files.queries import queries_in
 
     given: dict[str, Any] = {}
     for key, _, value in (parameter.partition("=") for parameter in parameters):
@@ -118,16 +118,13 @@ def alias(name: str, collection: str | None, remove: bool, store: str, api_key: 
 @options.as_json
 def drop(name: str, yes: bool, store: str, api_key: str | None, as_json: bool) -> None:
     """Delete a collection and all of its items."""
-    from lshknn.cli.printing import print_json
+    from lshknn.cli.printing import print_outcome
 
     with connected(store, api_key) as db:
         if not yes and sys.stdin.isatty():
             click.confirm(f"Delete {name!r} and its {db[name].count():,} items?", abort=True, err=True)
         db.drop(name)
-    if as_json:
-        print_json({"name": name})
-    else:
-        click.echo(f"Dropped {name}.")
+    print_outcome({"name": name}, f"Dropped {name}.", as_json)
 
 
 COMMANDS = list_collections, info, fit, alias, drop

@@ -22,6 +22,13 @@ def print_json(value: Any) -> None:
     click.echo(json.dumps(json.loads(to_json(value))))  # in ASCII, which any pipe and terminal takes
 
 
+def print_outcome(value: Any, sentence: str, as_json: bool) -> None:
+    if as_json:
+        print_json(value)
+    else:
+        click.echo(printable(sentence))
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     table, console = Table(box=None, show_header=any(header), pad_edge=False), Console()
     for name in header:
@@ -32,14 +39,9 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 
 
 def shortened(value: Any) -> str:
-    text = _cell(value)
-    return (
-        "(picture)"
-        if text.startswith("data:image/")
-        else text[: LONGEST_CELL - 1] + "…"
-        if text[LONGEST_CELL:]
-        else text
-    )
+    if (text := _cell(value)).startswith("data:image/"):
+        return "(picture)"
+    return text if len(text) <= LONGEST_CELL else text[: LONGEST_CELL - 1] + "…"
 
 
 def print_info(info: Info, as_json: bool) -> None:
@@ -51,18 +53,10 @@ def print_info(info: Info, as_json: bool) -> None:
     if model := info.model:
         fixed, calibration = dict.fromkeys(model.fixed, " (fixed)"), model.calibration
         parameters = ", ".join(f"{name} {value}{fixed.get(name, '')}" for name, value in model.parameters.items())
-        measured = f"on {calibration.items:,} items" + f" and {calibration.queries:,} queries" * bool(
-            calibration.queries
-        )
-        rows |= {
-            "model": f"{model.family}: {parameters}; fitted for {model.fitted_for:,} items"
-            if parameters
-            else model.family,
-            "calibrated": f"{measured}; {calibration.unchecked:,} changes since its last check"
-            if model.calibrated
-            else "no",
-            "drift": f"{model.drift:.0%}",
-        }
+        queries = f" and {calibration.queries:,} queries" * bool(calibration.queries)
+        measured = f"on {calibration.items:,} items{queries}; {calibration.unchecked:,} changes since its last check"
+        rows["model"] = model.family + f": {parameters}; fitted for {model.fitted_for:,} items" * bool(parameters)
+        rows |= {"calibrated": measured if model.calibrated else "no", "drift": f"{model.drift:.0%}"}
     rows |= {"job": info.job and job_text(info.job), "index": info.index}
     print_table(["", ""], [row for row in rows.items() if row[1] is not None])
 

@@ -68,7 +68,7 @@ def search(name: str, words: str | None, store: str, api_key: str | None, as_jso
 def evaluate(name: str, queries: Path | None, store: str, api_key: str | None, as_json: bool, **given: Any) -> None:
     """Measure recall and time against exact search."""
     from lshknn.cli.printing import print_json, print_table
-    from lshknn.files.importing import queries_in
+    from lshknn.files.queries import queries_in
 
     with connected(store, api_key, read_only=True) as db:
         shop = db[name]

@@ -106,18 +106,17 @@ def _summary(job: "Import", count: int, embedder: str | None, store: str) -> lis
     roles, types = job.source.roles, job.source.types
     compared = {"vectors": roles.vector[:3], "texts": roles.text, "images": [str(roles.image)]}[job.column]
     lines = [f"Imported {job.written:,} of {job.rows:,} rows into {job.name}, which now has {count:,} items."]
-    lines += [f"{job.written - count:,} rows repeated an id, and the last of each won."] * (count < job.written)
+    if count < job.written:
+        lines += [f"{job.written - count:,} rows repeated an id, and the last of each won."]
     lines += [f"Ids: {roles.id or 'row numbers, from 0'}. Compared by {job.column}: {', '.join(compared)}."]
-    lines += [f"Images that could not be read, so that their items have no picture: {job.unshown:,}."] * bool(
-        job.unshown
-    )
-    lines += ["Fields: " + ", ".join(f"{name} ({kind})" for name, kind in types.items()) + "."] * bool(types)
+    if job.unshown:
+        lines += [f"Images that could not be read, so that their items have no picture: {job.unshown:,}."]
+    if types:
+        lines += ["Fields: " + ", ".join(f"{name} ({kind})" for name, kind in types.items()) + "."]
     if is_cluster(store) or "://" not in store:
-        short = next((short for short, name in DEFAULTS.items() if name == embedder), embedder)
-        flags = ["--store", "URL" if "://" in store else store] * (store != DEFAULT_STORE) + [
-            "--embedder",
-            short or "",
-        ] * bool(short)
+        flags = [] if store == DEFAULT_STORE else ["--store", "URL" if "://" in store else store]
+        if embedder:
+            flags += ["--embedder", next((short for short, name in DEFAULTS.items() if name == embedder), embedder)]
         lines += [f"To see it in a browser: {shlex.join(['lshknn', 'serve', *flags])}"]
     return lines
 
@@ -134,17 +133,14 @@ def export(
     name: str, path: Path, format: str | None, where: Any, store: str, api_key: str | None, as_json: bool
 ) -> None:
     """Write a collection to a file, from which import restores it whole."""
-    from lshknn.cli.printing import print_json, progress_bar
+    from lshknn.cli.printing import print_outcome, progress_bar
     from lshknn.files import exporting, formats
 
     with connected(store, api_key, read_only=True) as db:
         shop = db[name]
         with formats.naming(path), progress_bar(f"exporting {name}") as on_progress:
             count = exporting.export(shop, path, formats.format_of(path, format, exporting.WRITERS), where, on_progress)
-    if as_json:
-        print_json({"exported": count})
-    else:
-        click.echo(printable(f"Exported {count:,} items to {path}."))
+    print_outcome({"exported": count}, f"Exported {count:,} items to {path}.", as_json)
 
 
 @click.command()
@@ -169,7 +165,7 @@ def copy(
     \b
     lshknn copy shop --store ./data --to elasticsearch+https://user:password@host:9200
     """
-    from lshknn.cli.printing import print_json, progress_bar
+    from lshknn.cli.printing import print_outcome, progress_bar
     from lshknn.files import exporting
 
     if (to or store, new_name or name) == (store, name):
@@ -181,10 +177,7 @@ def copy(
             progress_bar(f"copying {name}") as on_progress,
         ):
             count = exporting.copy(shop, target, new_name or name, on_progress)
-    if as_json:
-        print_json({"copied": count})
-    else:
-        click.echo(f"Copied {count:,} items to {new_name or name}.")
+    print_outcome({"copied": count}, f"Copied {count:,} items to {new_name or name}.", as_json)
 
 
 COMMANDS = import_file, export, copy

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic_core import from_json, to_json
 
-from lshknn.collection import Collection
+from lshknn.collection import Collection, Where
 from lshknn.database import Database
 from lshknn.errors import InvalidInput
 from lshknn.files.arrays import items_beside
@@ -26,10 +26,9 @@ from lshknn.values import EPOCH, Item
 PAGE_FLOATS = 1 << 20
 
 Pages = Iterator[list[Record]]
-Where = Mapping[str, Any] | None
 
 
-def export(shop: Collection, path: Path, format: str, where: Where, on_progress: Callable[[float], None]) -> int:
+def export(shop: Collection, path: Path, format: str, where: Where | None, on_progress: Callable[[float], None]) -> int:
     """The file appears whole, or not at all. Return how many items it has."""
     info, count = shop.info(), 0
     form = form_of(info.dim, info.metric)
@@ -63,7 +62,9 @@ def copy(shop: Collection, db: Database, name: str, on_progress: Callable[[float
     return count
 
 
-def _pages(shop: Collection, form: Form, where: Where, on_progress: Callable[[float], None]) -> Iterator[list[Item]]:
+def _pages(
+    shop: Collection, form: Form, where: Where | None, on_progress: Callable[[float], None]
+) -> Iterator[list[Item]]:
     items, total, done = shop.scan(where), shop.count(where), 0
     while page := list(itertools.islice(items, min(5000, PAGE_FLOATS // form.width))):
         yield page

@@ -56,11 +56,9 @@ def amount(text: str) -> tuple[str, str]:
     if not (found := _AMOUNT.fullmatch(re.sub(r"^\+(?=\d{1,6}\b)(?!.*\d[ -]\d)", "", text))):
         return text, ""
     sign, before, digits, after, bracket = found.groups(default="")
-    return (
-        (text, "")
-        if ("(" in sign) != bool(bracket)
-        else ("-" * bool(sign) + digits, _SIGNS.get(before + after, before + after))
-    )
+    if ("(" in sign) != bool(bracket):
+        return text, ""
+    return "-" * bool(sign) + digits, _SIGNS.get(before + after, before + after)
 
 
 def number(decimal: str, text: str) -> int | float | None:
