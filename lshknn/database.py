@@ -85,15 +85,10 @@ class Database:
         With an `embedder`, such as "text" or "image", items and queries may be text or images, and `dim` is its own.
         The last three take effect in a cluster. `mapping` names metadata fields for it to index natively too.
         """
-        settings: dict[str, Any] = {
-            "dim": dim,
-            "metric": metric,
-            "recall": recall,
-            "shards": shards,
-            "replicas": replicas,
-        }
-        settings |= {"mapping": mapping, "embedder": embedder, "load_embedder": load_embedder}
-        self._run(check_name(name), Create.parse({**settings, "exist_ok": exist_ok}))
+        settings = {"dim": dim, "metric": metric, "recall": recall, "embedder": embedder}
+        in_a_cluster = {"shards": shards, "replicas": replicas, "mapping": mapping}
+        options = {"load_embedder": load_embedder, "exist_ok": exist_ok}
+        self._run(check_name(name), Create.parse({**settings, **in_a_cluster, **options}))
         return Collection(name, self._backend)
 
     def __getitem__(self, name: str) -> Collection:

@@ -27,9 +27,8 @@ def from_python(image: Any) -> Any:
     if isinstance(image, str) and not image.startswith("data:"):
         return Path(image)
     if isinstance(image, Pillow.Image):
-        (picture := image if image.mode in ("RGB", "RGBA", "L", "I;16") else image.convert("RGBA")).save(
-            file := io.BytesIO(), "PNG", compress_level=1, exif=picture.getexif()
-        )
+        picture = image if image.mode in ("RGB", "RGBA", "L", "I;16") else image.convert("RGBA")
+        picture.save(file := io.BytesIO(), "PNG", compress_level=1, exif=picture.getexif())
         return file.getvalue()
     return image
 

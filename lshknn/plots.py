@@ -66,10 +66,8 @@ def draw_map(figure: "Figure", name: str, field: str, layout: Map, is_numbered: 
     figure.set_size_inches(9, 7)
     axes, (x, y), labels = figure.subplots(), np.transpose(layout.points), layout.labels or [None] * len(layout.ids)
     texts = [label if isinstance(label, str) else json.dumps(label) for label in labels]
-    counts, size = (
-        Counter(t for t, label in zip(texts, labels, strict=True) if label is not None),
-        300 / len(x) ** 0.5,
-    )
+    counts = Counter(text for text, label in zip(texts, labels, strict=True) if label is not None)
+    size = 300 / len(x) ** 0.5
     axes.set_axis_off()
     axes.set_title(f"{name}: {len(x):,} of {layout.total:,} items")
     if len(counts) > COLORS and not is_numbered and not any(isinstance(label, str | bool) for label in labels):

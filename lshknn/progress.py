@@ -55,7 +55,7 @@ def following(name: str, job_now: Callable[[], Job | None]) -> Iterator[None]:
     def show() -> None:
         shown = bars()
         task = shown.add_task(name, total=1)
-        with contextlib.suppress(Error), contextlib.closing(contextlib.ExitStack()) as showing:
+        with contextlib.suppress(Error), contextlib.ExitStack() as showing:
             while not ended.wait(POLL_SECONDS):
                 if job := job_now():
                     shown.update(task, description=f"lshknn, {name}: {job.step}", completed=job.done)

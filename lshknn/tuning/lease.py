@@ -85,11 +85,8 @@ class Lease:
         except Stopped:
             ending = self.job  # as if killed, but no other process has to wait out the term
         except Exception as error:
-            ending = (
-                None
-                if is_watched or (self.job.automatic and isinstance(error, Conflict))
-                else replace(self.job, error=str(error) or type(error).__name__)
-            )
+            if not (is_watched or (self.job.automatic and isinstance(error, Conflict))):
+                ending = replace(self.job, error=str(error) or type(error).__name__)
             raise
         finally:
             progress.listener.reset(token)

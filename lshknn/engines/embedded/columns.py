@@ -80,12 +80,8 @@ class Column:
         except BaseException:
             self._reset()
             raise
-        self.version, self._epoch, self._written, self._serials = (
-            state.version,
-            state.epoch,
-            state.written,
-            rows.serials,
-        )
+        self.version, self._epoch, self._written = state.version, state.epoch, state.written
+        self._serials = rows.serials
 
     def bits(self, leaf: Leaf) -> Bits:
         """For each row, whether it meets the condition. Dead rows may seem to."""
