@@ -1,14 +1,11 @@
 """The work that the analyses spare themselves, which only a folder lets a test count."""
 
-import itertools
-
 import numpy as np
 import pytest
 
 import lshknn
 from lshknn.analysis import clusters, duplicates
 from lshknn.engines.embedded.table import EmbeddedTable
-from tests.support import brute_force
 
 
 @pytest.fixture
@@ -48,12 +45,9 @@ def test_a_clump_of_duplicates_is_not_searched_from_each_member(create, monkeypa
 
 @pytest.mark.parametrize(("metric", "radius"), [("l2", 0.01), ("cosine", 5e-5)])
 def test_clumps_that_touch_only_at_their_edges_are_one_group(create, monkeypatch, metric, radius):
-    rng = np.random.default_rng(0)
-    centres = np.cumsum(rng.uniform(0.012, 0.018, 40))
-    angles = rng.permutation((centres[:, None] + rng.uniform(-0.003, 0.003, (40, 30))).ravel())
-    vectors = np.column_stack([np.cos(angles), np.sin(angles)]).astype(np.float32)
-    order = angles.argsort()
-    steps = [brute_force(vectors[[a]], vectors[b], metric)[0] for a, b in itertools.pairwise(order)]
-    expected = np.split(order, np.flatnonzero(np.array(steps) > radius) + 1)
+    """Both radii are an angle of 0.01. The last two items are the only link between the clumps."""
+    clump = np.linspace(0, 0.0005, 100)
+    angles = np.r_[clump, 0.027 - clump, 0.009, 0.018]
     monkeypatch.setattr(duplicates, "BATCH", 10)
-    assert sorted(create(vectors, metric).duplicates(radius)) == sorted(sorted(map(str, rows)) for rows in expected)
+    shop = create(np.column_stack([np.cos(angles), np.sin(angles)]), metric)
+    assert shop.duplicates(radius) == [sorted(map(str, range(202)))]
