@@ -3,7 +3,7 @@
 import functools
 import itertools
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,38 +12,38 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic_core import from_json, to_json
 
-from lshknn.collection import Collection
+from lshknn.collection import Collection, Where
 from lshknn.database import Database
 from lshknn.errors import InvalidInput
 from lshknn.files.arrays import items_beside
 from lshknn.files.blueprint import Blueprint
 from lshknn.files.drafts import replacing, table_in
-from lshknn.files.source import CREATED, SETTINGS, UPDATED, Record
+from lshknn.files.source import CREATED, NO_ITEM, SETTINGS, UPDATED, Record
 from lshknn.files.tables import EXPORTED, to_cell
 from lshknn.forms import Form, form_of
-from lshknn.values import Item
+from lshknn.values import EPOCH, Item
 
 PAGE_FLOATS = 1 << 20
 
 Pages = Iterator[list[Record]]
-Where = Mapping[str, Any] | None
 
 
-def export(shop: Collection, path: Path, format: str, where: Where, on_progress: Callable[[float], None]) -> int:
+def export(shop: Collection, path: Path, format: str, where: Where | None, on_progress: Callable[[float], None]) -> int:
     """The file appears whole, or not at all. Return how many items it has."""
     info, count = shop.info(), 0
     form = form_of(info.dim, info.metric)
 
     def pages() -> Pages:
         nonlocal count
+        settings = {SETTINGS: Blueprint.of(info).model_dump()}
         for items in _pages(shop, form, where, on_progress):
-            records: list[Record] = [
-                {"id": i.id, "vector": i.vector, "metadata": i.metadata, CREATED: i.created, UPDATED: i.updated}
-                for i in items
-            ]
-            records[0] |= {} if count else {SETTINGS: Blueprint.of(info).model_dump()}
+            records = list(map(_record, items))
+            records[0] |= {} if count else settings
             count += len(records)
             yield records
+        if not (count or where):
+            blank = np.zeros(form.dim if form.is_dense else 0, np.float32)
+            yield [_record(Item(NO_ITEM, blank, {}, EPOCH, EPOCH)) | settings]
 
     WRITERS[format](path, pages(), form)
     return count
@@ -62,11 +62,17 @@ def copy(shop: Collection, db: Database, name: str, on_progress: Callable[[float
     return count
 
 
-def _pages(shop: Collection, form: Form, where: Where, on_progress: Callable[[float], None]) -> Iterator[list[Item]]:
+def _pages(
+    shop: Collection, form: Form, where: Where | None, on_progress: Callable[[float], None]
+) -> Iterator[list[Item]]:
     items, total, done = shop.scan(where), shop.count(where), 0
     while page := list(itertools.islice(items, min(5000, PAGE_FLOATS // form.width))):
         yield page
         on_progress((done := done + len(page)) / max(total, done))
+
+
+def _record(i: Item) -> Record:
+    return {"id": i.id, "vector": i.vector, "metadata": i.metadata, CREATED: i.created, UPDATED: i.updated}
 
 
 def _json(record: Record) -> bytes:
