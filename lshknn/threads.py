@@ -3,21 +3,23 @@
 import contextlib
 import functools
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Part = TypeVar("Part")
 Result = TypeVar("Result")
 
-_NAME = "lshknn upkeep"
+CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+_NAME, _WORKER = "lshknn upkeep", "lshknn worker"
 
 
 def in_parallel(work: Callable[[Part], Result], parts: Sequence[Part], workers: int) -> list[Result]:
     if workers < 2 or len(parts) < 2:
         return list(map(work, parts))
-    pool, results = ThreadPoolExecutor(workers), list[Callable[[], Result]]()
+    pool, results = ThreadPoolExecutor(workers, _WORKER), list[Callable[[], Result]]()
     try:
         for part in parts:
             try:
@@ -27,6 +29,45 @@ def in_parallel(work: Callable[[Part], Result], parts: Sequence[Part], workers: 
         return [result() for result in results]
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def on_all_cores(work: Callable[[Part], Result], parts: Sequence[Part]) -> list[Result]:
+    """For numpy's work, of which BLAS would spread only the products. Within such work, it keeps to one core."""
+    if len(parts) < 2 or threading.current_thread().name.startswith(_WORKER):
+        return list(map(work, parts))
+    with blas.alone():
+        return in_parallel(work, parts, CORES)
+
+
+class _Blas:
+    """For work that spreads over the cores itself. BLAS has one number of threads for the whole process."""
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._limit = threading.Lock(), 0, contextlib.ExitStack()
+
+    @functools.cached_property
+    def _libraries(self) -> Any:
+        from threadpoolctl import ThreadpoolController
+
+        return ThreadpoolController().select(user_api="blas")
+
+    @contextlib.contextmanager
+    def alone(self) -> Iterator[None]:
+        """BLAS works in the thread that calls it."""
+        with self._lock:
+            if not self._users:
+                self._limit.enter_context(self._libraries.limit(limits=1))
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self._limit.close()
+
+
+blas = _Blas()
 
 
 class Background:

@@ -135,7 +135,7 @@ class Sample(NamedTuple):
         return cls(np.empty(0, np.int32), vectors)
 
     def part(self, which: Any) -> "Sample":
-        return Sample(self.keys[which], self.vectors[which])
+        return Sample(self.keys[which] if len(self.keys) else self.keys, self.vectors[which])
 
 
 class Claim(Document):

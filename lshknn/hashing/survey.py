@@ -1,14 +1,17 @@
 """Choose the width, bits and spill of `cells`, by playing searches on the sample and pricing the work they need."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple, get_args
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lshknn.hashing import kmeans
-from lshknn.hashing.base import Prices, chunks, squares
+from lshknn.hashing.base import Indices, Prices, chunks, squares
 from lshknn.hashing.sketch import NOISE, STEP, Bits
 from lshknn.progress import report
+from lshknn.threads import on_all_cores
 from lshknn.vectors import Floats, Metric
 
 MAX_WIDTH = 1024
@@ -61,15 +64,7 @@ class Survey:
         self._near, self._distances = self._neighbours(queries, points)
         self._noise = np.random.default_rng(0).standard_normal(self._near.shape)
         self._cell_order = self._scores(queries, self.centroids).argsort(axis=1)
-        # Running sums along the axes give the figures for every width at once.
-        self._widths = sorted({min(width, axes.shape[1]) for width in range(16, MAX_WIDTH + 1, 16)})
-        self._sums = np.stack(
-            [
-                self._running_sums(query, points[near], near, axes)
-                for query, near in zip(queries, self._near, strict=True)
-            ],
-            axis=1,
-        )
+        self._sums = self._running_sums(queries, points, axes)
 
     def spill_loss(self, spill: float) -> float:
         return min(float(np.quantile(self._homes.loss, spill, method="higher")), 1e30) if spill else 0.0
@@ -79,43 +74,57 @@ class Survey:
         whole = min(MAX_WIDTH, -(-self._dim // 16) * 16)
         widths = [width] if width else [*(w for w in WIDTHS if w < whole), whole]
         probing = {share: self._probing(share) for share in ((0.0, 0.25, 0.5) if spill is None else (spill,))}
-        plans = []
-        for w in widths:
-            for b in (bits,) if bits else get_args(Bits):
-                reranks, tail_cosine, tail_noise = self._reranking(w, b)
-                fixed = w * (self._dim * prices.projection_weight + len(self.centroids) * prices.centroid_dimension)
-                # Among more items than the sample has, neighbours lie closer together and are harder to tell apart.
-                rerank = reranks * self._growth**0.3 * prices.per_rerank(self._dim)
-                per_entry = prices.per_entry(w, b, self._dim)
-                for share, (cells, entries) in probing.items():
-                    scan = cells * prices.cell + entries * per_entry
-                    plans.append(
-                        Plan(fixed + scan + rerank, w, b, share, tail_cosine, tail_noise, rerank / (scan + rerank))
-                    )
-        return min(plans)
+
+        def plans(shape: tuple[int, Bits]) -> Iterator[Plan]:
+            (w, b), (reranks, *tail) = shape, self._reranking(*shape)
+            fixed = w * (self._dim * prices.projection_weight + len(self.centroids) * prices.centroid_dimension)
+            # Among more items than the sample has, neighbours lie closer together and are harder to tell apart.
+            rerank = reranks * self._growth**0.3 * prices.per_rerank(self._dim)
+            for share, (cells, entries) in probing.items():
+                scan = cells * prices.cell + entries * prices.per_entry(w, b, self._dim)
+                yield Plan(fixed + scan + rerank, w, b, share, tail[0], tail[1], rerank / (scan + rerank))
+
+        shapes = [(w, b) for w in widths for b in ((bits,) if bits else get_args(Bits))]
+        return min(on_all_cores(lambda shape: min(plans(shape)), shapes))
 
     def _scores(self, queries: Floats, points: Floats) -> Floats:
         """Squared distances less |q|², or minus twice the inner products."""
         return np.asarray((0 if self._dot else squares(points)) - 2 * queries @ points.T)
 
-    def _neighbours(self, queries: Floats, points: Floats) -> tuple[np.ndarray, Floats]:
-        depth, near, distances = min(NEAR, len(points)), [], []
-        for part in chunks(len(queries), len(points), 1 << 24):
+    def _neighbours(self, queries: Floats, points: Floats) -> tuple[Indices, Floats]:
+        depth = min(NEAR, len(points))
+
+        def find(part: slice) -> tuple[Indices, Floats]:
             scores = self._scores(queries[part], points)
             top = scores.argpartition(depth - 1, axis=1)[:, :depth]
-            near.append(np.take_along_axis(top, np.take_along_axis(scores, top, 1).argsort(axis=1), 1))
-            distances.append(np.take_along_axis(scores, near[-1], 1))
+            near = np.take_along_axis(top, np.take_along_axis(scores, top, 1).argsort(axis=1), 1)
+            return near, np.take_along_axis(scores, near, 1)
+
+        near, distances = zip(*on_all_cores(find, chunks(len(queries), len(points), 1 << 23)), strict=True)
         return np.vstack(near), np.vstack(distances)
 
-    def _running_sums(self, query: Floats, points: Floats, rows: np.ndarray, axes: Floats) -> np.ndarray:
-        """For each neighbour x in cell c and each width: kept |q − c|² and |x − c|², dropped |q|², |x|² and q·x."""
-        q, x = query @ axes, points @ axes
-        c = self.centroids[self._homes.first[rows]] @ axes
-        starts = [0, *self._widths[:-1]]
-        terms = (np.broadcast_to(q if self._dot else q - c, x.shape) ** 2, (x - c) ** 2, q * q + 0 * x, x * x, q * x)
-        sums = np.stack([np.add.reduceat(term, starts, axis=1) for term in terms]).cumsum(axis=2, dtype=np.float64)
-        for i, total in enumerate((query @ query, squares(points)[:, None], (points @ query)[:, None]), 2):
-            sums[i] = total - sums[i]
+    def _running_sums(self, queries: Floats, points: Floats, axes: Floats) -> NDArray[np.float64]:
+        """Along the axes, 16 at a time, which gives the figures for every width at once.
+
+        By query q, neighbour x in cell c, and width: kept |q − c|² and |x − c|², and dropped |q|², |x|² and q·x.
+        """
+        axes = np.pad(axes, ((0, 0), (0, -axes.shape[1] % 16)))
+        rows, places = np.unique(self._near, return_inverse=True)
+        points, cells, places = points[rows], self._homes.first[rows], places.reshape(self._near.shape)
+        q, x, c = ((vectors @ axes).reshape(len(vectors), -1, 16) for vectors in (queries, points, self.centroids))
+        residuals, items = squares(x - c[cells]), squares(x)
+        sums = np.empty((5, *places.shape, x.shape[1]))
+
+        def add_up(i: int) -> None:
+            near = places[i]
+            homes, home = np.unique(cells[near], return_inverse=True)
+            offsets = squares(q[i]) if self._dot else squares(q[i] - c[homes])[home]
+            terms = offsets, residuals[near], squares(q[i]), items[near], np.einsum("nwk,wk->nw", x[near], q[i])
+            sums[:, i] = np.cumsum(np.broadcast_arrays(*terms), axis=2, dtype=np.float64)
+            sums[4, i] = (points[near] @ queries[i])[:, None] - sums[4, i]
+
+        on_all_cores(add_up, range(len(queries)))
+        sums[2], sums[3] = squares(queries)[:, None, None] - sums[2], squares(points)[places, None] - sums[3]
         return sums
 
     def _probing(self, spill: float) -> tuple[float, float]:
@@ -134,7 +143,7 @@ class Survey:
 
     def _reranking(self, width: int, bits: int) -> tuple[float, float, float]:
         """How many candidates a search reranks, and the mean and deviation of the cosine of the dropped parts."""
-        column = min(width // 16, len(self._widths)) - 1
+        column = min(width // 16, self._sums.shape[-1]) - 1
         offsets, residuals, query_tails, item_tails, cross = self._sums[..., column]
         tails = np.sqrt(np.maximum(query_tails, 0) * np.maximum(item_tails, 0)) * (width < self._dim)
         cosines = np.clip(cross / np.maximum(tails, 1e-30), -1, 1)[:, :K] * (tails[:, :K] > 0)

@@ -1,5 +1,6 @@
 """Measure what effort buys what recall, with stored items and the user's own queries, against exact search."""
 
+import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ QUERIES = {1: 2000, 3: 1000, 10: 1000, 30: 400, 100: 250, 300: 100, 1000: 50}
 FEWEST_QUERIES, MOST_QUERIES = 50, max(QUERIES.values())
 STANDARD_ERRORS = 3  # how far below the measured recall a rung is placed
 TOP = 0.998  # so few queries cannot vouch for more; higher targets get exact search
+RETRIAL = 4  # more effort seldom loses a hit, so a query that has all of its own is tried again only every so many steps
 
 
 class Exam(NamedTuple):
@@ -28,7 +30,7 @@ class Exam(NamedTuple):
     def deepened(self, view: View, k: int, pause: Callable[[], None]) -> "Exam":
         """For a smaller k, which takes more queries."""
         rest, truths = self.queries.part(slice(len(self.truth), QUERIES[k])), [self.truth[:, :k]]
-        for part in chunks(len(rest.vectors), 1, 256):
+        for part in chunks(len(rest.vectors), min(view.status.items, 1 << 20), 1 << 28):
             pause()
             truths.append(view.trial(rest.part(part), k, None))
         return Exam(self.queries, np.vstack(truths))
@@ -82,11 +84,14 @@ def _climb(view: View, exams: list[Exam], k: int, pause: Callable[[], None]) -> 
     """
     rungs: list[Rung] = []
     effort, recall, gains = None, 0.0, dict[str, float]()
+    results, turns = [np.zeros(len(exam.truth)) for exam in exams], itertools.cycle(range(RETRIAL))
     while recall < TOP and (steps := view.next_efforts(effort, recall, k)):
         pause()
         way = max(steps, key=lambda name: gains.get(name, 1) / steps[name].cost)
-        effort = steps[way].effort
-        results = [recalls(view, queries.part(slice(len(truth))), effort, truth) for queries, truth in exams]
+        effort, turn = steps[way].effort, next(turns)
+        for found, (queries, truth) in zip(results, exams, strict=True):
+            if len(due := np.flatnonzero((found < 1) | (np.arange(len(found)) % RETRIAL == turn))):
+                found[due] = recalls(view, queries.part(due), effort, truth[due])
         reached = min(float(found.mean()) for found in results)
         gain, recall = max(reached - recall, 0), reached
         gains[way] = 0.7 * gain + 0.3 * gains.get(way, 1e-3)  # smoothed, so that one barren step shuts no way out

@@ -1,12 +1,7 @@
 """Which kernel an exact search takes, and the calls of BLAS between those of products.py."""
 
-import contextlib
-import functools
 import math
 import sys
-import threading
-from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -16,6 +11,7 @@ from lshknn.engines.embedded.kernels.products import place_items, place_queries,
 from lshknn.engines.embedded.kernels.rerank import HAMMING, Items
 from lshknn.engines.embedded.kernels.results import Results, id_text
 from lshknn.engines.embedded.selection import Selection
+from lshknn.threads import blas
 from lshknn.vectors import Vectors
 
 FEW_QUERIES = 8  # fewer are not worth BLAS
@@ -42,7 +38,7 @@ def nearest(
     batch, points, centre, distances, rows = place_queries.run(queries, items.metric, k, skips, ceiling)
     size, row = min(DOTS // len(queries), DOTS // queries.shape[1]) // 64 * 64 or 64, 0
     dots = np.empty(len(queries) * size, np.float32)
-    with _blas.alone():
+    with blas.alone():
         while count := len((chunk := place_items.run(items, row, centre, size)).rows):
             sieve.run(
                 items,
@@ -52,34 +48,3 @@ def nearest(
             )
             row = int(chunk.rows[-1]) + 1
     return distances, rows, id_text.run(items, rows if rows.min() >= 0 else rows[:0])
-
-
-class _Blas:
-    """Searches spread over the cores themselves, as `threads` allows. BLAS has one such setting for the process."""
-
-    def __init__(self) -> None:
-        self._lock, self._users, self._limit = threading.Lock(), 0, contextlib.ExitStack()
-
-    @functools.cached_property
-    def _libraries(self) -> Any:
-        from threadpoolctl import ThreadpoolController
-
-        return ThreadpoolController().select(user_api="blas")
-
-    @contextlib.contextmanager
-    def alone(self) -> Iterator[None]:
-        """BLAS works in the thread that calls it."""
-        with self._lock:
-            if not self._users:
-                self._limit.enter_context(self._libraries.limit(limits=1))
-            self._users += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._users -= 1
-                if not self._users:
-                    self._limit.close()
-
-
-_blas = _Blas()

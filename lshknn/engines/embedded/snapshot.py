@@ -1,7 +1,6 @@
 """One committed version of a collection, in memory. It never changes, so searches read it without locks."""
 
 import functools
-import os
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -24,12 +23,11 @@ from lshknn.forms import Form, SetRows, Starts, Words
 from lshknn.hashing.base import Effort, Indices, chunks
 from lshknn.hashing.calibration import Calibration
 from lshknn.progress import reporting
-from lshknn.threads import in_parallel
+from lshknn.threads import CORES, in_parallel, on_all_cores
 from lshknn.vectors import Vectors
 
 PATIENCE = 1 << 21  # the 32-bit words that a hurried search may read: about a millisecond's worth
 RANGE_DEPTH = 1024  # a query with more hits than this is measured against every item, with no screen
-CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def patience_for(hurried: bool) -> int:
@@ -91,9 +89,14 @@ class Snapshot:
         """With entries for these rows added to the postings."""
         if not ((index := self.index) and self.postings and len(rows)):
             return self
-        parts = [rows[part] for part in chunks(len(rows), max(256, self.form.width), 1 << 21)]
-        steps = reporting("hashing", parts) if is_a_job else parts
-        laid_out = [index.lay_out(index.hasher.encode(self.vectors[part]), part) for part in steps]
+
+        def lay_out(part: Indices) -> tuple[NDArray[np.uint16], Words]:
+            return index.lay_out(index.hasher.encode(self.vectors[part]), part)
+
+        parts = [rows[part] for part in chunks(len(rows), max(256, self.form.width), 1 << 20)]
+        rounds = [parts[some] for some in chunks(len(parts), 1, 4 * CORES)]  # a job can pause or stop between them
+        steps = reporting("hashing", rounds) if is_a_job else rounds
+        laid_out = [entries for step in steps for entries in on_all_cores(lay_out, step)]
         return replace(self, postings=self.postings.added(laid_out))
 
     def rehashed(self, index: Index, order: Indices | None = None) -> "Snapshot":

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lshknn.engines.embedded.kernels.compiler import Box, Kernel, inline, outline
+from lshknn.engines.embedded.kernels.compiler import Box, Kernel, borrow, inline, outline
 from lshknn.engines.embedded.kernels.rerank import DOT, Array, Best, Items, Query, is_valid, skip_of
 from lshknn.engines.embedded.kernels.results import Results, unfilled, with_ids
 from lshknn.engines.embedded.kernels.routing import BLUR, LENGTH, TAIL, Queue, Router, route, routing_space, take_cell
@@ -23,8 +23,8 @@ def _fetch(array: Array, start: Any, words: int) -> None:
 
 
 @outline
-def _search(parts: Any, queries: Array, skips: Array, patience: int, distances: Array, rows: Array) -> None:
-    items, router, lists, _, probes, reach, margin, stretch, routed, run, short = parts
+def _search(box: Box, queries: Array, skips: Array, patience: int, distances: Array, rows: Array) -> None:
+    items, router, lists, _, probes, reach, margin, stretch, routed, run, short = borrow(box)
     (cells, width), lines, is_dot = lists.centroids.shape, lists.blocks.shape[1], items.metric == DOT
     together = len(routed.squares)
     for number in range(len(queries)):
@@ -82,7 +82,7 @@ def prepare(
 @Kernel
 def search_cells(box: Box, queries: Array, skips: Array, patience: int) -> Results:
     """A query that is not valid, or would read more than `patience` words, is left short of hits."""
-    parts = box.contents
-    distances, rows = unfilled(len(queries), parts[3])
-    _search(parts, queries, skips, patience, distances, rows)
-    return with_ids(parts[0], distances, rows)
+    items, _, _, k = box.contents[:4]
+    distances, rows = unfilled(len(queries), k)
+    _search(box, queries, skips, patience, distances, rows)
+    return with_ids(items, distances, rows)

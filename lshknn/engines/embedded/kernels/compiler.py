@@ -8,7 +8,10 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import cgutils
+from numba.core.runtime.context import NRTContext
 from numba.experimental import structref
+from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -79,6 +82,20 @@ class Box(structref.StructRefProxy):  # type: ignore[misc]
 
 
 structref.define_proxy(Box, _BoxType, ["contents"])
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def borrow(_: Any, box: Any) -> Any:
+    """The contents of a box, for a part that counts no references. Counting those of all its arrays takes 0.5 µs."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        memory = cgutils.create_struct_proxy(box)(context, builder, values[0]).meminfo
+        data = NRTContext(context, enabled=True).meminfo_data(builder, memory)
+        payload = box.get_data_type()
+        fields = builder.bitcast(data, context.get_value_type(payload).as_pointer())
+        return cgutils.create_struct_proxy(payload)(context, builder, ref=fields).contents
+
+    return box.field_dict["contents"](box), emit
 
 
 @functools.singledispatch

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lshknn.engines.embedded.kernels.compiler import inline, outline
+from lshknn.engines.embedded.kernels.compiler import inline
 from lshknn.engines.embedded.kernels.rerank import Array
 from lshknn.engines.embedded.kernels.simd import (
     Lanes,

@@ -12,7 +12,6 @@ from lshknn.engines.embedded.kernels.simd import (
     i64,
     load,
     popcount,
-    prefetch,
     prefetch_once,
     put,
     splat,
