@@ -7,7 +7,27 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from lshknn import limits
 from lshknn_api import metrics
+from lshknn_api.bodies import LARGE
 from lshknn_api.problems import problem
+
+
+class _HeadWithBody:
+    """A transport for one reply. uvicorn writes the head by itself, and that packet costs more than a search."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport, self.close = transport, transport.close
+        self._head: bytes | None = None
+
+    def write(self, data: bytes) -> None:
+        if self._head is None:
+            self._head = data
+            return
+        head, self._head = self._head, b""
+        for part in (head, data) if len(data) > LARGE else (head + data,):
+            self._transport.write(part)
+
+    def is_closing(self) -> bool:
+        return self._transport.is_closing()
 
 
 class Connection(HttpToolsProtocol):
@@ -37,6 +57,11 @@ class Connection(HttpToolsProtocol):
             self._refuse(431, f"the request line and headers are over {limits.HEAD_BYTES:,} bytes")
         elif len(self.pipeline) > limits.PIPELINED:
             self._cut("pipelined")
+
+    def on_headers_complete(self) -> None:
+        super().on_headers_complete()
+        if not self.expect_100_continue and self.scope["method"] != "HEAD":  # those get a head with no body after it
+            self.cycle.transport = _HeadWithBody(self.transport)  # type: ignore[assignment]
 
     def on_body(self, body: bytes) -> None:
         self._head = 0

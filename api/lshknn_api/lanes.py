@@ -1,11 +1,10 @@
 """Each kind of work has its own threads and its own bounded queue, so that a glut of one leaves the others alone."""
 
 import asyncio
+import contextvars
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
-
-from anyio import CapacityLimiter
-from anyio.to_thread import run_sync
 
 from lshknn import limits
 from lshknn.operations.base import Operation, Route
@@ -23,7 +22,7 @@ MANY_HITS = 1000
 class Lane:
     def __init__(self, name: str, threads: int, queue: int) -> None:
         self._name, self._places = name, threads + queue
-        self._turns, self._threads = asyncio.Semaphore(threads), CapacityLimiter(threads)
+        self._turns, self._threads = asyncio.Semaphore(threads), ThreadPoolExecutor(threads, f"lshknn {name}")
         self._waiting, self._running = (metrics.IN_LANE.labels(name, state) for state in ("waiting", "running"))
 
     async def run(self, work: Callable[[], Result]) -> Result:
@@ -34,13 +33,17 @@ class Lane:
             await self._take_turn()
             try:
                 with self._running.track_inprogress():
-                    return await run_sync(work, limiter=self._threads)
+                    context = contextvars.copy_context()
+                    return await asyncio.get_running_loop().run_in_executor(self._threads, context.run, work)
             finally:
                 self._turns.release()
         finally:
             self._places += 1
 
     async def _take_turn(self) -> None:
+        if not self._turns.locked():  # no wait, so no timer
+            await self._turns.acquire()
+            return
         try:
             with self._waiting.track_inprogress():
                 async with asyncio.timeout(limits.QUEUE_SECONDS):

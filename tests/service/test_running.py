@@ -45,6 +45,11 @@ def test_metrics_are_summed_over_workers_and_outlive_one(store):
         assert served.metric(COUNT, operation="Search", status="200") == 40
 
 
+def test_a_reply_without_a_body_is_not_held_back(served):
+    reply = served.call("HEAD", "/collections/shop")
+    assert (reply.status, reply.data) == (200, b"") and int(reply.headers["content-length"]) > 0
+
+
 def test_no_caller_can_add_a_series(served):
     def series_after(word):
         for method, path in [
