@@ -13,12 +13,13 @@ from lshknn.errors import InvalidInput
 Metadata = dict[str, Any]
 
 _LARGEST_INTEGER = 10**1000
+_OBJECTS, _ARRAYS = (dict, Mapping), (list, tuple)  # dict is named as it is much quicker to test for
 
 
 def checked(value: Any, id: str) -> Metadata:
     """A copy of the metadata of item `id` in plain JSON types, or an error that names the field at fault."""
     try:
-        if not isinstance(value, Mapping):
+        if not isinstance(value, _OBJECTS):
             raise InvalidInput(f"expected an object, not {type(value).__name__}")
         plain: Metadata = _plain(value, ())
         if (size := len(to_json(plain))) > limits.METADATA_BYTES:
@@ -36,17 +37,19 @@ def _plain(value: Any, path: tuple[str, ...]) -> Any:
         return value
     if kind is int and abs(value) < _LARGEST_INTEGER:
         return value
-    if isinstance(value, Mapping | list | tuple):
+    if isinstance(value, _ARRAYS + _OBJECTS):
         if len(path) >= limits.METADATA_DEPTH:
             raise InvalidInput(f"it is nested more than {limits.METADATA_DEPTH} deep")
         if 2 * len(value) > limits.METADATA_BYTES:  # not worth copying first
             raise InvalidInput(f"it takes more bytes as JSON than the limit, {limits.METADATA_BYTES:,}")
-    if isinstance(value, Mapping):
-        if not all(isinstance(key, str) for key in value):
-            raise InvalidInput(f"the keys of {'.'.join(path) or 'metadata'!r} must be strings")
-        return {key: _plain(member, (*path, key)) for key, member in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(member, (*path, str(i))) for i, member in enumerate(value)]
+        if isinstance(value, _ARRAYS):
+            return [_plain(member, (*path, str(i))) for i, member in enumerate(value)]
+        plain = {}
+        for key, member in value.items():
+            if not isinstance(key, str):
+                raise InvalidInput(f"the keys of {'.'.join(path) or 'metadata'!r} must be strings")
+            plain[key] = member if type(member) is str else _plain(member, (*path, key))
+        return plain
     if isinstance(value, np.generic | np.ndarray) and value.dtype.kind in "biufU" and value.dtype != np.longdouble:
         return _plain(value.tolist(), path)
     found = {float: f"{value}" if kind is float else "", int: "too large a number"}.get(kind) or f"a {kind.__name__}"

@@ -4,13 +4,12 @@ The door does not know the collection, so it rounds nothing: the numbers may be 
 """
 
 import array
-import base64
-import binascii
 from collections.abc import Callable, Iterator, Sequence, ValuesView
 from numbers import Number
 from typing import Annotated, Any, Literal
 
 import numpy as np
+import pybase64
 from numpy.typing import NDArray
 from pydantic import PlainSerializer, PlainValidator, SerializationInfo, WithJsonSchema
 
@@ -26,16 +25,16 @@ Vectors = NDArray[Any]  # a matrix, or where lengths may differ, an array of arr
 WHOLE_FLOAT32 = 1 << 24  # float32 holds every whole number up to this
 
 _BYTES = "uint8:"  # how the Python client sends those, as they may be packed bits, which must be refused
-_FLOAT32 = np.dtype(np.float32)
+_FLOAT32, _SENT = np.dtype(np.float32), np.dtype("<f4")
 _MAX_SQUARE = limits.NORM**2
 
 
 def to_base64(values: NDArray[Any]) -> str:
-    return bytes_to_base64(_float32(values).astype("<f4", copy=False))
+    return bytes_to_base64(_float32(values).astype(_SENT, copy=False))
 
 
 def bytes_to_base64(values: NDArray[Any]) -> str:
-    return base64.b64encode(values.tobytes()).decode()
+    return pybase64.b64encode_as_string(values.tobytes())
 
 
 def ragged(rows: Sequence[Numbers]) -> Vectors:
@@ -50,7 +49,8 @@ def _float32(numbers: NDArray[Any]) -> Floats:
 
 
 def _array(value: Any) -> NDArray[Any]:
-    if isinstance(value, np.ma.MaskedArray) and np.ma.getmaskarray(value).any():
+    # numpy imports `ma` on its first use, and slowly.
+    if hasattr(value, "mask") and isinstance(value, np.ma.MaskedArray) and np.ma.getmaskarray(value).any():
         raise InvalidInput("some values are masked")
     try:
         # array.array is faster than numpy here, and takes neither text nor None for a number.
@@ -65,8 +65,8 @@ def _numbers(value: Any) -> NDArray[Any]:
     if isinstance(value, str):
         try:
             if value.startswith(_BYTES):
-                return np.frombuffer(binascii.a2b_base64(value.removeprefix(_BYTES), strict_mode=True), np.uint8)
-            return np.frombuffer(binascii.a2b_base64(value, strict_mode=True), "<f4")
+                return np.frombuffer(pybase64.b64decode(value.removeprefix(_BYTES), validate=True), np.uint8)
+            return np.frombuffer(pybase64.b64decode(value, validate=True), _SENT)
         except ValueError:
             raise InvalidInput(f"{value!r:.40} is no vector: as text, one is base64 of little-endian float32") from None
     if hasattr(value, "tolil"):

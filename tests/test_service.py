@@ -19,6 +19,7 @@ import lshknn
 from lshknn.engines.embedded import snapshot
 from lshknn.local import Local
 from lshknn.operations.search import Search
+from lshknn_api.endpoint import HEAVY_BODY
 from lshknn_api.fast_lane import FastLane
 from tests.support import LSHKNN, clustered, running
 
@@ -122,8 +123,8 @@ def test_one_item_is_addressed_by_its_percent_encoded_id(call, id):
         ("/items", {"items": [3]}, 422, "items[0]: expected an object"),
         ("/items", {"id": "a", "vector": [1, 2]}, 422, "give `items`"),
         ("/items", {"items": [{"id": None, "vector": [1, 2]}]}, 422, "items[0].id: an id is"),
-        ("/items", {"items": [{"\ud800": "x" * 2_000_000}]}, 422, "unknown field"),
-        ("/search", {"\ud800": "x" * 2_000_000}, 422, "nicode"),
+        ("/items", {"items": [{"\ud800": "x" * (HEAVY_BODY // 4)}]}, 422, "unknown field"),
+        ("/search", {"\ud800": "x" * (HEAVY_BODY // 4)}, 422, "nicode"),
         ("/delete", {}, 422, "one of ids and where"),
         ("/delete", {"where": {}}, 422, "where: it has no condition"),
     ],
@@ -135,9 +136,11 @@ def test_a_bad_request_gets_a_problem_document_that_names_the_cause(call, route,
     assert cause in problem["detail"]
 
 
-def test_a_large_body_is_read_as_a_small_one_is(call):
+@pytest.mark.parametrize("padding", [0, HEAVY_BODY // 4])
+def test_a_large_body_is_read_as_a_small_one_is(call, padding):
     vectors = clustered(30_000, dim=2)
-    call("POST", "/items", json.dumps({"ids": [*range(30_000)], "vectors": vectors.tolist()}).encode())
+    body = json.dumps({"ids": [*range(30_000)], "vectors": vectors.tolist()})
+    call("POST", "/items", body.encode() + b" " * padding)
     assert call("GET", "/items/{id}", id="29999")["vector"] == vectors[-1].tolist()
 
 

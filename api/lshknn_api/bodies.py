@@ -37,9 +37,9 @@ async def read_body(receive: Receive, on_part: Callable[[bytes], None] | None = 
     raise ClientDisconnect
 
 
-def parse(body: bytes | bytearray) -> dict[str, Any]:
+def parse(body: bytes | bytearray, in_pieces: bool = False) -> dict[str, Any]:
     try:
-        arguments = from_json(body or b"{}") if len(body) <= LARGE else _parse_in_pieces(body.decode())
+        arguments = _parse_in_pieces(body.decode()) if in_pieces else from_json(body or b"{}")
     except (ValueError, RecursionError) as error:
         raise HTTPException(400, f"the body is not valid JSON: {error}") from None
     if not isinstance(arguments, dict):

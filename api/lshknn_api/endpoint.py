@@ -25,6 +25,7 @@ from lshknn_api.sizes import BodySize, ReplySize, check_batch
 Kind = type[Operation[Any]]
 
 TINY_BODY = 1 << 14  # parsed at once, as that is quicker than the way to a thread and back
+HEAVY_BODY = 48 << 20  # of memory, which is also a measure of the time to parse it: about 10 MB of base64
 
 
 def routes(local: Local, kinds: Iterable[Kind]) -> list[Route]:
@@ -62,7 +63,7 @@ class Endpoint:
         size = BodySize(declared_size(scope))
         body = await read_body(receive, lambda part: share.resize(size.add(part)))
         start, lane = time.perf_counter(), functools.partial(self.lanes.choose, kind.route, len(body))
-        parsing = functools.partial(_operation, kind, scope, body)
+        parsing = functools.partial(_operation, kind, scope, body, share.size > HEAVY_BODY)
         operation = parsing() if len(body) <= TINY_BODY else await lane().run(parsing)
         del body, parsing
 
@@ -74,8 +75,8 @@ class Endpoint:
         return await lane(operation).run(run)
 
 
-def _operation(kind: Kind, scope: Scope, body: bytes | bytearray) -> Operation[Any]:
-    arguments, path = parse(body), scope["path_params"]
+def _operation(kind: Kind, scope: Scope, body: bytes | bytearray, is_heavy: bool) -> Operation[Any]:
+    arguments, path = parse(body, is_heavy), scope["path_params"]
     check_batch(arguments)
     for key, value in parse_qsl(scope["query_string"].decode("latin-1"), keep_blank_values=True):
         if key not in kind.route.query:

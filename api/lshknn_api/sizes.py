@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
 from starlette.exceptions import HTTPException
 
 from lshknn import limits
@@ -21,6 +22,12 @@ def _check(amount: int, limit: int, what: str) -> None:
         raise HTTPException(413, f"{what.format(f'over {limit:,}')}: send it in batches")
 
 
+def _count(marks: bytes, part: bytes) -> int:
+    if len(part) < 1 << 14:  # above that, numpy's greater speed makes up for its slower start
+        return sum(map(part.count, marks))
+    return sum(int(np.count_nonzero(np.frombuffer(part, np.uint8) == mark)) for mark in marks)
+
+
 class BodySize:
     """Parsed JSON can take 25 times its bytes, so its punctuation is counted as it arrives, in strings too."""
 
@@ -32,8 +39,8 @@ class BodySize:
     def add(self, part: bytes) -> int:
         """Return about how many bytes the body so far will take, in all the forms that it passes through."""
         self._bytes += len(part)
-        self._values += part.count(b",") + part.count(b":")
-        self._containers += part.count(b"[") + part.count(b"{")
+        self._values += _count(b",:", part)
+        self._containers += _count(b"[{", part)
         self._is_ascii &= part.isascii()  # one emoji makes Python keep the whole text at four bytes a character
         _check(self._bytes, limits.BODY_BYTES, "the body is {} bytes")
         _check(self._values, limits.BODY_VALUES, "the body has {} JSON values (a vector in base64 is one)")
