@@ -13,7 +13,6 @@ from lshknn.errors import InvalidInput
 from lshknn.local import TIMEOUT, Local, Store
 from lshknn.names import check_name
 from lshknn.operations.collections import Create, Describe, Drop, ListAliases, ListCollections, RemoveAlias, SetAlias
-from lshknn.remote import Remote
 from lshknn.vectors import Metric
 
 
@@ -50,6 +49,8 @@ def connect(
             raise InvalidInput("a service embeds with what its operator offers, so it cannot use your own embedders")
         if prefix is not None:
             raise InvalidInput("prefix is for a cluster, whose URL starts with elasticsearch+ or opensearch+")
+        from lshknn.remote import Remote  # a folder need not wait for urllib3
+
         return Database(Remote(store, api_key=api_key, ca=ca, timeout=timeout, read_only=read_only))
     access = {"api_key": api_key, "ca": ca, "prefix": prefix}
     if not isinstance(embedders, Mapping | None):

@@ -3,6 +3,8 @@
 Each command imports what it needs when it runs, so that --help answers at once.
 """
 
+import atexit
+import gc
 from typing import Any
 
 import click
@@ -13,6 +15,12 @@ from lshknn.errors import Error
 
 
 class _Commands(click.Group):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """As a program. Full collections among its libraries' objects would take a fifth of a short command's time."""
+        gc.set_threshold(*gc.get_threshold()[:2], 1000)
+        atexit.register(gc.freeze)
+        return super().__call__(*args, **kwargs)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

@@ -30,7 +30,8 @@ class Route(NamedTuple):
 class Operation(BaseModel, Generic[Reply]):
     """A Python call and an HTTP body make the same object. A local store runs it; the HTTP client sends it."""
 
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+    # Each builds its validator when it is first used, as a command needs two or three of the thirty.
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
 
     route: ClassVar[Route]
 
