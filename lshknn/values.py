@@ -26,7 +26,7 @@ def now() -> int:
 
 
 def _moment(microseconds: int) -> datetime:
-    return EPOCH + timedelta(microseconds=microseconds)
+    return EPOCH + timedelta(0, 0, microseconds)
 
 
 Times = Sequence[tuple[int, int]]  # when each of some items was created and updated, as `now` gives it

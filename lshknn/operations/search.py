@@ -195,7 +195,11 @@ class SearchMany(Operation[list[Hits]]):
         return self.model_copy(update={"queries": queries}), name
 
     def run(self, engine: Engine, name: str) -> list[Hits]:
-        return self._each(lambda query: query.run(engine, name), engine.open(name).searches_at_once)
+        def answer(query: Search) -> Hits:
+            shortcut = query.shortcut(engine, name)
+            return (shortcut and shortcut(query.vector, condition_of(query.where))) or query.run(engine, name)
+
+        return self._each(answer, engine.open(name).searches_at_once)
 
     def _each(self, work: Callable[[Search], Reply], workers: int) -> list[Reply]:
         def one(i: int) -> Reply:

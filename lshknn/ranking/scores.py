@@ -11,7 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 
 from lshknn.engines.protocol import Table
 from lshknn.errors import InvalidInput
-from lshknn.filters.pairs import TIMES, instant, key, microseconds, scalars
+from lshknn.filters.pairs import TIMES, Scalar, instant, key, microseconds, scalars
 from lshknn.filters.syntax import SECONDS, SPAN, FieldPath
 from lshknn.ranking.measures import Doubles
 from lshknn.values import Hit, now
@@ -83,13 +83,20 @@ def _values(table: Table, hits: list[Hit], boost: Boost) -> Doubles:
         times = {item.id: microseconds(getattr(item, name)) for item in table.get([hit.id for hit in hits])}
         return np.array([times.get(hit.id) for hit in hits], np.float64)
     found = [scalars(hit.metadata or {}, boost.field) for hit in hits]
-    numbers = [[k[0] for k in map(key, values) if not isinstance(k, str)] for values in found]
-    dates = [[float(time) for time in map(instant, values) if time is not None] for values in found]
-    wanted, other = (numbers, dates) if boost.half_life is None else (dates, numbers)
-    if other and all(other) and not any(wanted):  # a mistake in the request, not a few dirty values
+    read, other = (_numbers, _dates) if boost.half_life is None else (_dates, _numbers)
+    wanted = list(map(read, found))
+    if found and not any(wanted) and all(map(other, found)):  # a mistake in the request, not a few dirty values
         holds = "dates, so it needs a half_life" if boost.half_life is None else "numbers, and half_life is for dates"
         raise InvalidInput(f"boost: {boost.field!r} holds {holds}")
-    return np.array([max(values, default=None) for values in wanted], np.float64)
+    return np.array([max(values) if values else math.nan for values in wanted], np.float64)
+
+
+def _numbers(values: list[Scalar]) -> list[float]:
+    return [point[0] for point in map(key, values) if not isinstance(point, str)]
+
+
+def _dates(values: list[Scalar]) -> list[float]:
+    return [float(time) for time in map(instant, values) if time is not None]
 
 
 def _spread(values: Doubles) -> Doubles:

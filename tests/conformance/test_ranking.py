@@ -202,6 +202,8 @@ def test_search_many_answers_each_in_order_or_names_the_one_at_fault(line):
     assert ([hits.missing for hits in results], shop.search_many([])) == ([(), (), ["x"]], [])
     with pytest.raises(lshknn.NotFound, match=r"queries\[1\]: there is no item 'x'"):
         shop.search_many([{"id": 0}, {"id": "x"}])
+    with pytest.raises(lshknn.InvalidInput, match=r"queries\[1\]: the vector holds NaN"):
+        shop.search_many([{"vector": [0, 0], "k": 1}, {"vector": [0, float("nan")], "k": 1}])
     with pytest.raises(lshknn.InvalidInput, match=r"queries\[0\]\.kk: unknown field"):
         shop.search_many([{"id": 0, "kk": 1}])
 
