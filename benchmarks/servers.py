@@ -54,9 +54,7 @@ def running(command, log=subprocess.DEVNULL, **options):
     """Start a server on a free port, which is added to its command, and wait until it listens."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    with subprocess.Popen(
-        [*command, str(port)], stdout=subprocess.DEVNULL, stderr=log, **options
-    ) as server:
+    with subprocess.Popen([*command, str(port)], stdout=subprocess.DEVNULL, stderr=log, **options) as server:
         try:
             while server.poll() is None:
                 with socket.socket() as probe:
@@ -113,9 +111,11 @@ def service(store, workers=1):
     with tempfile.NamedTemporaryFile() as log:
         command = [BIN / "lshknn", "serve", "--store", store, "--no-maintenance", "--workers", str(workers), "--port"]
         with running(command, log) as port:
-            while Path(log.name).read_text().count('"message": "ready"') < workers:
+            deadline = time.monotonic() + 300
+            while (logged := Path(log.name).read_text()).count('"message": "ready"') < workers:
+                if time.monotonic() > deadline:
+                    raise RuntimeError(f"lshknn did not become ready:\n{logged}")
                 time.sleep(0.05)
-                connect(port).close()  # fails if it has died
             yield port
 
 
@@ -325,7 +325,7 @@ def sweep(efforts, data):
     return curve
 
 
-def measure(data, cache):
+def measure(data, cache, builds):
     """By system: a curve for each build setting, and the results of `load_and_write`."""
     with tempfile.TemporaryDirectory(dir=cache) as scratch:
         folder = Path(scratch)
@@ -337,9 +337,9 @@ def measure(data, cache):
             curves = {"lshknn": [sweep(lshknn_searches(port, data), data)], CLIENT: [client_curve(port, data)]}
         writes = {"lshknn": lshknn_writes(folder / "prefix", data)}
         with postgres(cache, "postgres-servers") as db:
-            curves["pgvector"] = [sweep(pgvector_searches(db, data, build), data) for build in PGVECTOR_BUILDS]
+            curves["pgvector"] = [sweep(pgvector_searches(db, data, b), data) for b in PGVECTOR_BUILDS[:builds]]
             writes["pgvector"] = pgvector_writes(db, data)
-        curves["Chroma"] = [sweep(chroma_searches(cache, data, build), data) for build in CHROMA_BUILDS]
+        curves["Chroma"] = [sweep(chroma_searches(cache, data, b), data) for b in CHROMA_BUILDS[:builds]]
         writes["Chroma"] = chroma_writes(folder / "chroma", data)
     return curves, writes
 
@@ -373,8 +373,8 @@ def section(title, cells):
     return f"## {title}\n\n{report.table(['', *cells, 'geometric mean'], rows)}"
 
 
-def write(curves, writes, out):
-    """Both are by set, and then as `measure` gives them."""
+def write(curves, writes, builds, out):
+    """The first two are by set, and then as `measure` gives them."""
 
     def each(results, figure):
         return {
@@ -383,17 +383,20 @@ def write(curves, writes, out):
         }
 
     def searching(who, mode, level):
-        cells = each(curves, lambda builds: getattr(builds[0][0], mode) and cell(*best_at(builds, mode, level)))
+        cells = each(curves, lambda tried: getattr(tried[0][0], mode) and cell(*best_at(tried, mode, level)))
         return section(f"{who}: searches a second at recall@10 = {level}", cells)
 
     out.mkdir(parents=True, exist_ok=True)
     title = "Over a socket, one client"
-    lines = each(curves, lambda builds: [point for curve in builds for point in rates(curve, "alone")])
+    lines = each(curves, lambda tried: [point for curve in tried for point in rates(curve, "alone")])
     report.plot(lines, title, out / "servers.png")
     sections = [
         f"# lshknn, pgvector and Chroma as servers\n\nWritten by `make bench-servers` on {report.machine()},"
         " which the server and its clients share. In brackets are the p50 and the p99 of a request, in milliseconds."
-        " `<` marks a system that never reached the recall; it is credited with the speed of its highest.\n",
+        " `<` marks a system that never reached the recall; it is credited with the speed of its highest."
+        " Each peer is credited with the best of its graphs, given as (links, beam while building):"
+        f" pgvector {' and '.join(map(str, PGVECTOR_BUILDS[:builds]))},"
+        f" Chroma {' and '.join(map(str, CHROMA_BUILDS[:builds]))}.\n",
         searching("One client", "alone", LEVEL) + f"\n![{title}](servers.png)\n",
         searching(f"{CROWD} clients", "crowded", LEVEL),
         *(searching("One client", "alone", level) for level in LEVELS if level != LEVEL),
@@ -409,14 +412,15 @@ def write(curves, writes, out):
 
 @click.command(help=__doc__)
 @click.option("--set", "names", multiple=True, type=click.Choice(list(sets.SETS)), default=SETS)
+@click.option("--builds", type=click.IntRange(1, 2), default=2, help="How many build settings each peer gets.")
 @click.option("--cache", type=Path, default=Path(tempfile.gettempdir(), "lshknn-benchmarks"), help="Sets and indexes.")
 @click.option("--out", type=Path, default=Path("docs/results"), show_default=True)
-def main(names, cache, out):
+def main(names, builds, cache, out):
     cache, curves, writes = cache.resolve(), {}, {}
     for name in names:
         click.echo(f"{name} ...")
-        curves[name], writes[name] = measure(sets.load(name, cache), cache)
-        text = write(curves, writes, out)
+        curves[name], writes[name] = measure(sets.load(name, cache), cache, builds)
+        text = write(curves, writes, builds, out)
     click.echo(text)
 
 
