@@ -23,6 +23,7 @@ from tests import nodes
 SET, SIZES = "glove", (2000, 100_000)
 ENGINES, INTERFACES = ("folder", "cluster"), ("Python", "HTTP", "CLI")
 BOX = 0.15  # seconds that a cell is repeated for
+WARM_UP = 2.0  # seconds of searching before the first, in which a cluster compiles its scripts
 PART, FEW = 1000, 100  # items
 A_PART, A_FEW = ({"number": {"$lt": count}} for count in (PART, FEW))
 CHEAP = {"price": {"$lt": 10}}
@@ -141,6 +142,7 @@ def measure(store, data, sizes, folder):
             stack.callback(db.drop, shop.name)
             shop.upsert(range(size), data.base[:size], metadata)
             shop.fit()
+            servers.serially(shop.search, itertools.cycle(data.queries), WARM_UP)
             handles = {"Python": shop, "HTTP": remote[shop.name]}
             for label, (call, command) in features(data, folder).items():
                 turns = itertools.count()
