@@ -1,8 +1,9 @@
 """The limits on a connection. uvicorn has none on the size of headers, or on how slowly a client sends or reads."""
 
 import asyncio
-from typing import Any
+from typing import Any, cast
 
+from starlette.types import Scope
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from lshknn import limits
@@ -59,6 +60,7 @@ class Connection(HttpToolsProtocol):
             self._cut("pipelined")
 
     def on_headers_complete(self) -> None:
+        cast(Scope, self.scope)["has_company"] = bool(self.tasks)
         super().on_headers_complete()
         if not self.expect_100_continue and self.scope["method"] != "HEAD":  # those get a head with no body after it
             self.cycle.transport = _HeadWithBody(self.transport)  # type: ignore[assignment]

@@ -3,6 +3,7 @@
 Whatever is not short, or not right, goes on to the ordinary route, which alone reports errors.
 """
 
+import asyncio
 import re
 import threading
 import time
@@ -45,6 +46,8 @@ class FastLane:
 
             await self._app(scope, receive_again, send)
         else:
+            if scope.get("has_company"):  # all the searches, then all the replies: each finds its code in the caches
+                await asyncio.sleep(0)
             await send_reply(send, reply)
 
     def _search(self, name: str, body: bytes | bytearray, scope: Scope) -> bytes:
