@@ -52,7 +52,7 @@ class Connection(HttpToolsProtocol):
     def data_received(self, data: bytes | memoryview) -> None:
         self._head += len(data)
         self._moved += len(data)
-        super().data_received(data)
+        super().data_received(cast(bytes, data))  # the older uvicorn declares only bytes
         if self._head > limits.HEAD_BYTES:
             metrics.CUT.labels("headers").inc()
             self._refuse(431, f"the request line and headers are over {limits.HEAD_BYTES:,} bytes")
