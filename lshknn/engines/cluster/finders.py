@@ -15,10 +15,10 @@ from lshknn.engines.cluster import scripts
 from lshknn.engines.cluster.client import Json
 from lshknn.hashing import probing
 from lshknn.hashing.base import Effort, Entries, Hasher, Indices, Prices, Step, squares
-from lshknn.hashing.cells import Cells
+from lshknn.hashing.cells import TWIN_CELLS, Cells
 from lshknn.hashing.ivf import Ivf, IvfPq
 from lshknn.hashing.probing import MAX_PROBES
-from lshknn.hashing.sketch import NOISE
+from lshknn.hashing.sketch import NOISE, Sketches
 from lshknn.hashing.tokens import TokenHasher
 from lshknn.vectors import Floats, Numbers, Vectors, bytes_to_base64
 
@@ -29,25 +29,34 @@ CLUMP = 1 / 16
 PRICES = Prices(
     projection_weight=0.1,
     centroid_dimension=0.1,
-    cell=6000.0,
-    entry=330.0,
-    entry_dimension=1.5,
+    cell=1500.0,
+    entry=170.0,
+    entry_dimension=0.8,
     entry_byte=0.1,
-    rerank=1500.0,
-    rerank_dimension=3.0,
+    rerank=1100.0,
+    rerank_dimension=1.8,
     vote=300.0,
     bit_row=400.0,
     bit_word=4.0,
-    cells_a_root=6.0,
+    cells_a_root=10.0,
 )
 TABLE_PEAK = 2000  # the levels of an `ivfpq` table, which then take two bytes each in UTF-8
-_ZERO, _RANKS = scripts.FIRST_CHARACTER + scripts.PEAK, np.arange(1, MAX_PROBES + 1) + scripts.FIRST_CHARACTER
+_RANKS = np.arange(1, MAX_PROBES + 1) + scripts.FIRST_CHARACTER
 
 
 class Candidates(NamedTuple):
     query: Json  # matches them, and scores the more promising higher
     cells: int
     resolution: float = 0.0  # items nearer than this are too alike for their scores to tell apart
+
+
+class Route(NamedTuple):
+    """A query among the cells."""
+
+    query: Floats
+    square: float  # of its length in the model's space
+    point: Floats  # its projection
+    scores: Floats  # by cell: half of what the centroid's estimate has of its own
 
 
 class Probe(NamedTuple):
@@ -63,7 +72,7 @@ class Finder(ABC):
 
     def terms(self, tokens: list[int]) -> list[str]:
         mark = self._mark
-        return [mark + str(token) for token in tokens]
+        return [f"{mark}{token}" for token in tokens]
 
     def lay_out(self, vectors: Vectors) -> Iterator[tuple[list[int], bytes]]:
         """The tokens and the sketches of each vector."""
@@ -145,7 +154,7 @@ class IvfFinder(Finder):
         point = self.hasher.space.queries(query[None], self.hasher.metric)[0]
         scores = self._lengths - 2 * (self.hasher.centroids @ point)
         cells = _least(scores, self.probes(effort))
-        members = {"bool": {"filter": {"terms": {"tokens": self.terms(cells.tolist())}}}}
+        members = {"terms": {"tokens": self.terms(cells.tolist())}}
         script = self._script(query, point, cells, scores[cells])
         return Candidates({"script_score": {"query": members, "script": script}}, len(cells))
 
@@ -185,68 +194,78 @@ class SketchFinder(Finder):
         # The dimensions in the first bit field of each byte of a code, then those in the second, ...
         order = np.arange(hasher.width).reshape(-1, 8 // hasher.bits, 4).transpose(1, 0, 2).ravel()
         self._projection, self._centroids = hasher.projection.take(order, 1), hasher.centroids.take(order, 1)
+        self._sketch = np.dtype([*scripts.SKETCH_HEAD, ("code", "<u4", (hasher.width * hasher.bits // 32,))])
         self._half_squares = squares(self._centroids) * np.float32(self._weight / 2)
 
     def probes(self, effort: Effort) -> int:
         return min(probing.probes(effort, self.cells), MAX_PROBES)
 
-    def probes_needed(self, query: Floats, distance: float, sketches: list[bytes], stretch: float) -> int:
+    def route(self, query: Floats) -> Route:
+        placed = self.hasher.space.queries(query[None], self.hasher.metric)[0]
+        point = placed.dot(self._projection)
+        return Route(query, float(placed.dot(placed)), point, self._half_squares - self._centroids.dot(point))
+
+    def probes_needed(self, route: Route, distance: float, sketches: list[bytes], stretch: float) -> int:
         """By the rule of a careful search, given the distance of the k-th hit so far, and the sketches of all k."""
-        placed, _, scores = self._route(query)
-        limit = self.hasher.space.score(distance, query, self.hasher.metric)
-        inside = int((2 * scores + self._weight * (placed @ placed) <= limit).sum())
-        ranks, size = scores.argsort().argsort(), self.hasher.width * self.hasher.bits // 8 + scripts.HEAD_BYTES
-        found_at = [ranks[np.frombuffer(sketch, "<u2")[:: size // 2]].min() + 1 for sketch in sketches]
+        scores, limit = route.scores, self.hasher.space.score(distance, route.query, self.hasher.metric)
+        inside = int(np.count_nonzero(2 * scores + self._weight * route.square <= limit))
+        cells = (memoryview(sketch).cast("H")[:: self._sketch.itemsize // 2] for sketch in sketches)
+        nearest = sorted(min(map(scores.item, homes)) for homes in cells)
         # Of many hits, the very last would call for far more than the target does.
-        last = int(np.quantile(found_at or [0], 0.9, method="higher"))
+        last = int(np.count_nonzero(scores <= nearest[math.ceil(0.9 * (len(nearest) - 1))])) if nearest else 0
         return min(math.ceil(stretch * max(inside, last)), self.cells)
 
     def window(self, effort: Effort, k: int) -> int:
         return probing.window(effort, k)
 
     def candidates(self, query: Floats, effort: Effort) -> Candidates:
-        clause, parameters, resolution = self.probe(query, self.probes(effort), 0)
+        members, parameters, resolution = self.probe(self.route(query), probes := self.probes(effort), 0)
         script = {"source": scripts.estimate(self.hasher.bits, self.slot), "params": parameters}
-        return Candidates(
-            {"script_score": {"query": {"bool": {"filter": clause}}, "script": script}}, self.probes(effort), resolution
-        )
+        return Candidates({"script_score": {"query": members, "script": script}}, probes, resolution)
 
-    def probe(self, query: Floats, probes: int, margin: float) -> Probe:
+    def probe(self, route: Route, probes: int, margin: float) -> Probe:
         """For estimates that are `margin` deviations too low."""
-        hasher, weight = self.hasher, self._weight
-        placed, point, scores = self._route(query)
-        cells = _least(scores, probes)
+        hasher, weight, (_, square, point, scores) = self.hasher, self._weight, route
+        cells, kept = _least(scores, probes), float(point.dot(point))
+        offsets = self._centroids.take(cells, 0) - point if weight else point[None]
+        lengths = np.vecdot(offsets, offsets)
+        tail = math.sqrt(max(square - kept, 0)) if hasher.drops_dimensions else 0.0
+        step = max(math.sqrt(kept), 1e-18) / scripts.PEAK
 
-        # The query is quantised afresh for each cell, so that its precision keeps step with its distance from there.
-        offsets = point - self._centroids[cells] if weight else np.broadcast_to(point, (probes, len(point)))
-        steps = np.abs(offsets).max(axis=1, initial=1e-18) / scripts.PEAK
-        characters = (offsets / steps[:, None] + (_ZERO + 0.5)).astype(np.uint8)
-        lengths, sums = np.vecdot(offsets, offsets).tolist(), characters.sum(axis=1).tolist()
-        bases, top = lengths if weight else (2 * scores[cells]).tolist(), (1 << hasher.bits) - 1
-        # Three factors of what the projection dropped, then three for each cell.
-        tail = math.sqrt(max(float(placed @ placed - point @ point), 0)) if hasher.drops_dimensions else 0.0
-        factors = [weight, weight * tail * tail, 2 * (hasher.tail_cosine + margin * hasher.tail_noise) * tail]
-        for base, step, total, length in zip(bases, steps.tolist(), sums, lengths, strict=True):
-            factors += base, 2 * step, 2 * NOISE * margin * length**0.5 - step * top * (total - _ZERO * len(point))
-        parameters = {
-            "ranks": _ranks(cells, self.cells),
-            "queries": characters.tobytes().decode(),
-            "factors": factors,
-        }
-        resolution = hasher.space.distance(CLUMP * (lengths[0] + tail * tail), hasher.metric) if weight else 0.0
+        # Three factors of what the projection dropped, where the cells that may hold twins end, and twice the step.
+        # Then for each cell, nearest first: its number, its centroid's part of the estimate, and its margin.
+        first, overlap = scripts.SHARED_FACTORS, 2 * (hasher.tail_cosine + margin * hasher.tail_noise) * tail
+        factors = np.zeros(first + 3 * probes, np.float32)
+        factors[:first] = weight, weight * tail * tail, overlap, weight * (first + 3 * TWIN_CELLS), 2 * step
+        factors[first::3], factors[first + 1 :: 3] = cells, lengths if weight else 2 * scores[cells]
+        if margin:
+            factors[first + 2 :: 3] = 2 * NOISE * margin * np.sqrt(lengths)
+        levels = (point / step).astype(np.int32)
+        parameters = {"levels": bytes_to_base64(levels), "factors": bytes_to_base64(factors), "cells": self.cells}
+        resolution = hasher.space.distance(CLUMP * (lengths.item(0) + tail * tail), hasher.metric) if weight else 0.0
         return Probe({"terms": {"tokens": self.terms(cells.tolist())}}, parameters, resolution)
 
-    def _route(self, query: Floats) -> tuple[Floats, Floats, Floats]:
-        """The query in the model's space, and projected; and half of what each centroid's estimate has of its own."""
-        placed = self.hasher.space.queries(query[None], self.hasher.metric)[0]
-        point = placed @ self._projection
-        return placed, point, self._half_squares - self._centroids @ point
+    def entries(self, sketches: list[bytes]) -> Entries:
+        """The reverse of `lay_out`, which takes far less time than hashing again. Under `dot` the norms are lost."""
+        rows = np.frombuffer(b"".join(sketches), self._sketch)
+        owners = np.repeat(np.arange(len(sketches)), [len(sketch) // rows.itemsize for sketch in sketches])
+        cells, biases, scales, tails, codes = (rows[name].copy() for name in self._sketch.names or ())
+        norms = np.maximum(biases - self._crossings(cells, codes, scales), 0).astype(np.float32) * self._weight
+        return Entries(owners, cells.astype(np.uint32), Sketches(codes, scales, norms, tails))
 
     def _sketches(self, entries: Entries) -> np.ndarray:
         assert entries.sketches is not None
-        codes, scales, norms, tails = entries.sketches
-        head = np.rec.fromarrays([entries.tokens, norms * self._weight, scales, tails], dtype=scripts.SKETCH_HEAD)
-        return np.hstack([np.asarray(head).view(np.uint8).reshape(len(head), -1), codes.astype("<u4").view(np.uint8)])
+        cells, (codes, scales, norms, tails) = entries.tokens, entries.sketches
+        # |q − c − r|² = |q − c|² + (|r|² + 2 c·r) − 2 q·r. With the middle term stored, one product serves all cells.
+        biases = (norms + self._crossings(cells, codes, scales)) * self._weight
+        rows = np.rec.fromarrays([cells, biases, scales, tails, codes], dtype=self._sketch)
+        return np.asarray(rows).view(np.uint8).reshape(len(rows), -1)
+
+    def _crossings(self, cells: np.ndarray, codes: np.ndarray, scales: Floats) -> np.ndarray:
+        """2 c·r, as a sketch estimates it."""
+        code, top = np.ascontiguousarray(codes, "<u4").view(np.uint8), (1 << self.hasher.bits) - 1
+        levels = np.hstack([code >> shift & top for shift in range(0, 8, self.hasher.bits)])
+        return np.asarray(2 * scales * np.vecdot(levels - top / 2, self._centroids[cells]))
 
     def _steps(self, effort: Effort | None, recall: float, k: int, count: int) -> dict[str, Step]:
         hasher = self.hasher

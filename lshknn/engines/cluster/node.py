@@ -12,7 +12,7 @@ import elastic_transport
 import httptools
 from urllib3.util import wait_for_read
 
-log = logging.getLogger("lshknn.cluster")
+log = logging.getLogger("lshknn")
 READ_BYTES = 1 << 16
 
 
@@ -67,7 +67,7 @@ class Node(elastic_transport.BaseNode):
             raise elastic_transport.TlsError(str(error)) from None
         except (OSError, UnicodeError, httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
             raise elastic_transport.ConnectionError(f"{self.base_url}: {error}") from None
-        log.debug("%s %s%s: %d", method, self.base_url, target, response.status)
+        log.debug("%s %r %s: %d", method, self, target, response.status)
         return response.status, b"".join(response.parts)
 
     def close(self) -> None:

@@ -1,22 +1,30 @@
 """The Painless sources. There are a fixed few, as a cluster limits how many it compiles. Data travels as parameters.
 
+A script has a copy of its parameters for each segment, and keeps there what it has decoded of them.
+
 A score is a float32 that may not be negative, so it only selects. Distances are doubles, from a sort or a script field.
 """
 
 import functools
 
-from lshknn.hashing.cells import TWIN_CELLS, TWIN_FACTOR
+from lshknn.hashing.cells import TWIN_FACTOR
 from lshknn.vectors import Metric
 
 ALARM = 3e38  # the score of a stray: above any that `score` gives
 FAR = 1e300
-FIRST_CHARACTER, PEAK = 32, 47  # numbers travel as text, which a script reads fastest: -PEAK .. PEAK fits in ASCII
-SKETCH_HEAD = [("cell", "<u2"), ("square", "<f4"), ("scale", "<f4"), ("tail", "<f4")]
-HEAD_BYTES = 14
+FIRST_CHARACTER = 32  # of those that stand for numbers
+SKETCH_HEAD = [("cell", "<u2"), ("bias", "<f4"), ("scale", "<f4"), ("tail", "<f4")]
+HEAD_BYTES, SHARED_FACTORS = 14, 5
+PEAK = 1 << 25  # of a query's levels, so that their products with the fields of a byte add up within an int
 
 _READERS = """
 int word(byte[] b, int i) { return (b[i] & 255) | (b[i + 1] & 255) << 8 | (b[i + 2] & 255) << 16 | b[i + 3] << 24; }
-float at(byte[] b, int i) { return Float.intBitsToFloat(word(b, i)); }"""
+float at(byte[] b, int i) { return Float.intBitsToFloat(word(b, i)); }
+int[] words(String text) {
+  byte[] bytes = Base64.getDecoder().decode(text); int[] words = new int[bytes.length / 4];
+  for (int i = 0; i < words.length; i++) { words[i] = word(bytes, 4 * i); }
+  return words;
+}"""
 
 # Falls as the value rises, and keeps 22 bits of it at any scale and either sign: floats order as their bits do.
 _SCORE = """
@@ -27,7 +35,7 @@ double score(double value) {
 
 _SUMS = """
 double a = 0, b = 0, c = 0;
-for (int i = 0; i < query.length; i += 4) {{ double x = at(bytes, start + i), q = at(query, i); {} }}
+for (int i = 0; i < query.length; i++) {{ double x = at(bytes, start + 4 * i), q = Float.intBitsToFloat(query[i]); {} }}
 return {};"""
 _DISTANCES = {
     "l2": _SUMS.format("a += (x - q) * (x - q);", "Math.sqrt(a)"),
@@ -37,15 +45,15 @@ _DISTANCES = {
     "dot": _SUMS.format("a += x * q;", "0.0 - a"),
     "hamming": """
       int count = 0;
-      for (int i = 0; i < query.length; i += 4) { count += Integer.bitCount(word(bytes, start + i) ^ word(query, i)); }
+      for (int i = 0; i < query.length; i++) { count += Integer.bitCount(word(bytes, start + 4 * i) ^ query[i]); }
       return count;""",
     "jaccard": """
-      int i = 0, j = 0, shared = 0, own = item.length - 4, wanted = query.length - 4;
+      int i = 0, j = 0, shared = 0, own = item.length / 4 - 1, wanted = query.length - 1;
       while (i < own && j < wanted) {
-        int x = word(bytes, start + i), q = word(query, j);
-        if (x == q) shared += 4;
-        if (x <= q) i += 4;
-        if (x >= q) j += 4;
+        int x = word(bytes, start + 4 * i), q = query[j];
+        if (x == q) shared++;
+        if (x <= q) i++;
+        if (x >= q) j++;
       }
       return (double) (own + wanted - 2 * shared) / (own + wanted - shared);""",
 }
@@ -57,44 +65,54 @@ def _source(*parts: str) -> str:
 
 def _distance(metric: Metric) -> str:
     return f"""
-    double distance(BytesRef item, String text) {{
-      byte[] query = Base64.getDecoder().decode(text); byte[] bytes = item.bytes; int start = item.offset;
+    double distance(BytesRef item, Map given) {{
+      int[] query = (int[]) given.get('words'); byte[] bytes = item.bytes; int start = item.offset;
+      if (query == null) {{ query = words((String) given.get('query')); given.put('words', query); }}
       {_DISTANCES[metric]}
     }}"""
 
 
 def _estimate(bits: int) -> str:
-    """That of kernels/scan.py. finders.SketchFinder makes the sketches and the parameters.
+    """That of kernels/scan.py. finders.SketchFinder makes the sketches and the parameters, and says what those are.
 
     An item that is filed in two cells has two sketches, and is judged by that of the cell nearer to the query.
-    The inner loop has one counter, which lets the JVM drop its bounds checks and makes it 2.5 times as fast.
     """
-    fields, zero = 8 // bits, FIRST_CHARACTER + PEAK
+    fields = 8 // bits
     products = " + ".join(
-        f"((int) queries.charAt(j + {field} * length + i) - {zero}) * (code >> {bits * field} & {(1 << bits) - 1})"
-        for field in range(fields)
+        f"levels[{field} * length + i] * (code >> {bits * field} & {(1 << bits) - 1})" for field in range(fields)
     )
     return f"""
-    double estimate(BytesRef sketches, Map given) {{
-      String ranks = (String) given.get('ranks'), queries = (String) given.get('queries');
-      List factors = (List) given.get('factors'); byte[] bytes = sketches.bytes;
-      int width = queries.length() / (factors.size() / 3 - 1), length = width / {fields}, size = {HEAD_BYTES} + length;
-      int start = sketches.offset, rank = 65536;
-      for (int i = start; i < sketches.offset + sketches.length; i += size) {{
-        int found = (int) ranks.charAt((bytes[i] & 255) | (bytes[i + 1] & 255) << 8) - {FIRST_CHARACTER + 1};
-        if (found >= 0 && found < rank) {{ rank = found; start = i; }}
+    Object[] unpacked(Map given) {{
+      int[] words = words((String) given.get('factors')); double[] factors = new double[words.length];
+      for (int i = 0; i < words.length; i++) {{ factors[i] = Float.intBitsToFloat(words[i]); }}
+      short[] places = new short[(int) given.get('cells')];
+      int[] levels = words((String) given.get('levels')); double total = 0;
+      for (int level : levels) {{ total += level; }}
+      for (int i = {SHARED_FACTORS}; i < factors.length; i += 3) {{
+        places[(int) factors[i]] = (short) i; factors[i + 2] -= {((1 << bits) - 1) / 2} * total * factors[4];
       }}
-      int sum = 0, j = rank * width, codes = start + {HEAD_BYTES}, f = 3 + 3 * rank;
+      Object[] all = new Object[] {{levels, factors, places}}; given.put('all', all);
+      return all;
+    }}
+    double estimate(BytesRef sketches, Map given) {{
+      Object[] all = (Object[]) given.get('all');
+      if (all == null) all = unpacked(given);
+      int[] levels = (int[]) all[0]; double[] factors = (double[]) all[1]; short[] places = (short[]) all[2];
+      byte[] bytes = sketches.bytes; int length = levels.length / {fields}, start = sketches.offset, place = 65536;
+      for (int i = start; i < sketches.offset + sketches.length; i += {HEAD_BYTES} + length) {{
+        int found = places[(bytes[i] & 255) | (bytes[i + 1] & 255) << 8];
+        if (found > 0 && found < place) {{ place = found; start = i; }}
+      }}
+      long sum = 0; int codes = start + {HEAD_BYTES};
       for (int i = 0; i < length; i++) {{ int code = bytes[codes + i]; sum += {products}; }}
-      double kept = (double) factors.get(f) + at(bytes, start + 2)
-        - at(bytes, start + 6) * (sum * (double) factors.get(f + 1) + (double) factors.get(f + 2));
-      double tail = at(bytes, start + 10), weight = (double) factors.get(0);
-      double value = kept + (double) factors.get(1) + tail * (weight * tail - (double) factors.get(2));
-      return rank < {TWIN_CELLS} && weight > 0 ? Math.min(value, {TWIN_FACTOR} * kept) : value;
+      double kept = factors[place + 1] + at(bytes, start + 2)
+        - at(bytes, start + 6) * (sum * factors[4] + factors[place + 2]);
+      double tail = at(bytes, start + 10), value = kept + factors[1] + tail * (factors[0] * tail - factors[2]);
+      return place < factors[3] ? Math.min(value, {TWIN_FACTOR} * kept) : value;
     }}"""
 
 
-_DISTANCE = "distance(doc['vector'].value, params.query)"
+_DISTANCE = "distance(doc['vector'].value, params)"
 _IS_STRAY = "doc[params.slot].value != params.generation"
 VOTES = "_score + doc['lot'].value / 4e9"  # ties go by lot, so that every copy of a shard picks the same
 

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 from lshknn.engines.cluster import bodies, scripts
 from lshknn.engines.cluster.client import Json
-from lshknn.engines.cluster.finders import PRICES, SketchFinder
+from lshknn.engines.cluster.finders import PRICES, Route, SketchFinder
 from lshknn.engines.cluster.layout import decoded
 from lshknn.engines.cluster.state import Plan, State
 from lshknn.engines.protocol import Ask
+from lshknn.hashing.base import Effort
 from lshknn.hashing.probing import MAX_PROBES
 from lshknn.vectors import Numbers
 
-SAFE_MARGIN = 3.0  # deviations
 WIDENING = 8  # times as many cells are tried, while too few hits are in hand to judge by
 
 
@@ -47,7 +47,7 @@ class Search:
     def __init__(self, state: State, query: Numbers, ask: Ask, conditions: list[Json]) -> None:
         self._state, self._query, self._ask, self._conditions = state, query, ask, conditions
         self._fields = ["id", *["json"] * ask.metadata, *["vector"] * ask.vectors]
-        self._met_strays = False
+        self._met_strays, self._routes = False, dict[SketchFinder, Route]()
 
     def nearest(self) -> Rounds:
         survey, ask = self._state.recent_survey(), self._ask
@@ -90,6 +90,7 @@ class Search:
         if not isinstance(finder := plan.finder, SketchFinder):
             return []
         k, probes, probed = self._ask.k, _probes(plan), 0
+        margin = finder.hasher.careful(Effort(0, 0), self._ask.recall).margin
         while True:
             if len(found) == k:
                 probes, distance = max(probes, self._probes_needed(plan, found)), found[-1].distance
@@ -99,7 +100,7 @@ class Search:
                 probes, distance = min(max(probes, WIDENING * probed), finder.cells), math.inf
             if probes > MAX_PROBES or probes <= probed:
                 return []
-            probe = finder.probe(self._query, probes, SAFE_MARGIN)
+            probe = finder.probe(self._route(finder), probes, margin)
             body = bodies.sieved(self._query, k, self._conditions, finder, probe, distance)
             more = yield from self._send(body, finder.hasher.family, probes, None, self._sketch_fields(plan))
             found, probed = sorted({match.id: match for match in (*found, *more)}.values())[:k], probes
@@ -118,7 +119,10 @@ class Search:
         assert isinstance(finder, SketchFinder)
         hashed = (match.fields for match in found if match.fields[f"generation{finder.slot}"] == [finder.generation])
         sketches = [decoded(fields[field[0]][0]) for fields in hashed]
-        return finder.probes_needed(self._query, found[-1].distance, sketches, plan.effort.stretch)
+        return finder.probes_needed(self._route(finder), found[-1].distance, sketches, plan.effort.stretch)
+
+    def _route(self, finder: SketchFinder) -> Route:
+        return self._routes.get(finder) or self._routes.setdefault(finder, finder.route(self._query))
 
     @staticmethod
     def _sketch_fields(plan: Plan) -> list[str]:
