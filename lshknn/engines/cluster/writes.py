@@ -13,6 +13,7 @@ from lshknn.errors import Error, NotFound, PartialWrite, Unauthorized, Unavailab
 from lshknn.threads import in_parallel
 
 BULK_BYTES, BULK_ITEMS = 4 << 20, 5000
+SMALL_BULK_BYTES = 1 << 18  # below this, a request more costs more than working on two at once saves
 IN_FLIGHT = 3  # so that the cluster indexes one bulk while the next is hashed
 DONE, MISSING, CONFLICT = 200, 404, 409
 
@@ -143,9 +144,9 @@ def _header(verb: bytes, id: str, version: Version | None) -> bytes:
 
 
 def _bulks(sizes: list[int]) -> Iterator[slice]:
-    start = total = 0
+    start, total, most = 0, 0, min(BULK_BYTES, max(SMALL_BULK_BYTES, sum(sizes) / IN_FLIGHT))
     for end, size in enumerate(sizes, 1):
         total += size
-        if total >= BULK_BYTES or end - start == BULK_ITEMS or end == len(sizes):
+        if total >= most or end - start == BULK_ITEMS or end == len(sizes):
             yield slice(start, end)
             start, total = end, 0
