@@ -2,10 +2,14 @@
 
 import math
 
+import numpy as np
 import pytest
 
 import lshknn
-from lshknn.engines.cluster import state
+from lshknn.engines.cluster import bodies, state
+from lshknn.engines.protocol import Sample
+from lshknn.hashing.base import Effort
+from lshknn.hashing.cells import Cells
 from lshknn.tuning import lease
 from tests.support import clustered, eventually, recall_of
 
@@ -79,3 +83,18 @@ def test_a_fit_whose_lease_has_lapsed_gives_way_to_the_next(proxy, db, shop, oth
         shop.fit(family="hyperplanes")
     assert shop.info().model.parameters["cells"] <= 20
     assert recall_of(shop.search_batch(QUERIES).ids, vectors, QUERIES, "l2") > 0.96
+
+
+@pytest.mark.parametrize(("metric", "bits"), [("l2", 2), ("cosine", 4), ("dot", 4)])
+def test_a_calibration_rehearses_the_clusters_search_without_hashing_again(other, vectors, monkeypatch, metric, bits):
+    shop = other.create("shop", 24, metric)
+    shop.fit(vectors, width=16, bits=bits, spill=0.5)
+    shop.upsert(range(len(vectors)), vectors)
+    table, effort = other._backend.engine.open("shop"), Effort(4, 1.2)
+    finder = table._state.survey().finder
+    monkeypatch.setattr(Cells, "encode", None)
+    rehearsed = table.view().trial(Sample.of(QUERIES), 10, effort)
+    requests = [bodies.reranked(q, 10, [], finder, finder.candidates(q, effort), 12, alarm=False) for q in QUERIES]
+    replies = table._state.client.search("searching", table.index, requests)
+    found = np.array([[hit["fields"]["distance"][0] for hit in hits["hits"]] for hits in replies])
+    assert np.isclose(found, rehearsed).mean() > 0.9

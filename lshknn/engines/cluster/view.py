@@ -76,5 +76,5 @@ class ClusterView:
     def _copy(self) -> "Copy":
         from lshknn.engines.cluster.rehearsal import Copy  # it needs numba, which is slow to import
 
-        self._copied = self._copied or Copy.of(self._state)
+        self._copied = self._copied or Copy.of(self._state, self._finder)
         return self._copied
