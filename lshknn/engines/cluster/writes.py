@@ -1,5 +1,6 @@
 """Bulk writes. A reply is a success even where items have failed, so each item's fate is followed to the end."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -37,13 +38,15 @@ class Writer:
         """Store records, each only if it is still at its version, if it has one."""
 
         def actions(part: slice) -> list[Action]:
-            ready = prepare(records[part])
-            sources = documents(ready, self._state.finders()[1], self._state.settings)
-            return [
-                Action(r.id, _header(b"index", r.id, r.version) + b"\n" + s)
-                for r, s in zip(ready, sources, strict=True)
-            ]
+            ready, finders = prepare(records[part]), self._state.finders()[1]
+            with turns:  # bulks that were made side by side would all be ready last, while the cluster stood idle
+                sources = documents(ready, finders, self._state.settings)
+                return [
+                    Action(r.id, _header(b"index", r.id, r.version) + b"\n" + s)
+                    for r, s in zip(ready, sources, strict=True)
+                ]
 
+        turns = threading.Lock()
         sizes = [3 * record.vector.nbytes // 2 + 5 * len(record.json or b"") + 300 for record in records]
         self._run([record.id for record in records], sizes, actions)
 
