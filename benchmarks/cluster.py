@@ -2,9 +2,10 @@
 
 import base64
 import dataclasses
-import itertools
+import functools
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import click
@@ -24,9 +25,11 @@ from lshknn.values import Settings, now
 from lshknn.vectors import to_base64
 from tests import nodes
 
-BATCH, WARM_UP, SECONDS = 2000, 20, 3
-TARGETS = (0.85, 0.89, 0.92, 0.945, 0.965)
-BASELINE = "hyperplanes, 100 × 12, reranked by the client"
+BATCH, LOADED = 2000, 20_000  # items in a call, and in the comparison of loading
+QUERIES, CLIENTS, WARM_UP, SECONDS = 300, 32, 6, 1
+LEVELS = (0.9, 0.95, 0.99)
+TARGETS = (0.82, *LEVELS)  # a target is met with some to spare, so these enclose the levels
+FRESH, BASELINE = "k = 10, one client, before the merge", "hyperplanes, k = 10, one client"
 
 
 class Server:
@@ -55,18 +58,19 @@ def bulk_body(rows, sources):
     return b"".join(b'{"index":{"_id":"%d"}}\n%b\n' % pair for pair in zip(rows, sources, strict=True))
 
 
-def load(db, name, data, model=None):
+def load(db, data, model):
     """Items a second, in calls that each wait until their items are searchable."""
-    shop = db.create(name, data.base.shape[1], data.metric)
-    if model:
-        shop.set_model(model)
-    return len(data.base) / timed(lambda: [shop.upsert(rows, data.base[rows]) for rows in batches(data)])[1]
+    shop = db.create("loaded", data.base.shape[1], data.metric)
+    shop.set_model(model)
+    seconds = timed(lambda: [shop.upsert(rows, data.base[rows]) for rows in batches(data)])[1]
+    db.drop("loaded")
+    return len(data.base) / seconds
 
 
-def load_plainly(server, data, model=None):
+def load_plainly(server, data, model):
     """The same for the very documents that lshknn sends, made beforehand."""
     settings, time = Settings(dim=data.base.shape[1], metric=data.metric), now()
-    finders = [finder_for(Model.model_validate(model).hasher, 1 << 30)] if model else []
+    finders = [finder_for(Model.model_validate(model).hasher, 1 << 30)]
     records = (
         [layout.Record(str(row), data.base[row], None, time, time, time) for row in rows] for rows in batches(data)
     )
@@ -117,48 +121,66 @@ def hyperplanes(server, data, tables=100, bits=12):
     return [lambda query, n=n: search(query, n) for n in (100, 300, 1000, 3000, 10_000)]
 
 
-def curves(systems, data):
-    """(recall, queries a second) at each setting of each system. They take turns, and keep their best of two rounds."""
-
-    def run(search, seconds, least):
-        found, start = [], time.perf_counter()
-        while (spent := time.perf_counter() - start) < seconds or len(found) < least:
-            found.append(search(data.queries[len(found) % len(data.queries)]))
-        return data.recall(found[: len(data.queries)]), len(found) / spent
-
-    points = {name: {} for name in systems}
-    with threadpool_limits(1):
-        for searches in systems.values():
-            run(searches[1], WARM_UP / len(systems), 1)  # the JVM needs thousands of queries to settle
-        for _, (name, searches) in itertools.product(range(2), systems.items()):
-            for i, search in enumerate(searches):
-                point = run(search, SECONDS, 100 if name == BASELINE else len(data.queries))
-                points[name][i] = max(point, points[name].get(i, point), key=lambda pair: pair[1])
-                if point[0] > (0.9 if name == BASELINE else 0.96):
-                    break
-    return {name: list(found.values()) for name, found in points.items()}
+def point(search, data, k, clients=1, queries=QUERIES, seconds=SECONDS):
+    """Recall and queries a second, over as many passes through the queries as fill the time."""
+    passes, start = 0, time.perf_counter()
+    with threadpool_limits(1), ThreadPoolExecutor(clients) as pool:
+        while (spent := time.perf_counter() - start) < seconds or not passes:
+            found, passes = list((pool.map if clients > 1 else map)(search, data.queries[:queries])), passes + 1
+    return data.recall(found, k), passes * queries / spent
 
 
-def measure(server, data):
-    load_plainly(server, dataclasses.replace(data, base=data.base[:30_000]))  # warms the JVM up
-    result = {"plain, empty": load_plainly(server, data)}
-    with lshknn.connect(f"opensearch+{server.url}", timeout=600, maintenance=False) as db:
-        result["load, empty"] = load(db, data.name, data)
+def searching(shop, k, recall):
+    return lambda query: shop.search(query, k, recall=recall, include=[]).ids
+
+
+def curve(shop, data, k, clients):
+    return [point(searching(shop, k, target), data, k, clients) for target in TARGETS]
+
+
+def baseline_curve(server, data):
+    points = []
+    for search in hyperplanes(server, data):
+        if not points:
+            point(search, data, K, queries=100, seconds=WARM_UP)
+        points.append(point(search, data, K, queries=100))
+        if points[-1][0] > LEVELS[0]:
+            break
+    server("DELETE", "/baseline")
+    return points
+
+
+def build(connect, data):
+    """The seconds of each step. With the model there first, each document is written once."""
+    base, seconds = data.base, {}
+    with connect(maintenance=False) as db:
+        shop = db.create(data.name, base.shape[1], data.metric)
+        seconds["fit"] = timed(lambda: shop.fit(base))[1]
+        seconds["load"] = timed(lambda: shop.upsert(range(1, len(base)), base[1:]))[1]
+    start = time.perf_counter()
+    with connect() as db:  # one that has written does what is due before it closes
+        db[data.name].upsert(0, base[0])
+    return seconds | {"calibration": time.perf_counter() - start}
+
+
+def measure(server, data, with_baseline):
+    connect = functools.partial(lshknn.connect, f"opensearch+{server.url}", timeout=600)
+    seconds = build(connect, data)
+    with connect(maintenance=False) as db:
         shop = db[data.name]
-        info, result["fit"] = timed(shop.fit)
-        searches = [lambda query, r=r: shop.search(query, K, recall=r, include=[]).ids for r in TARGETS]
-        result["curves"] = curves({"lshknn, straight after loading": searches}, data)
-        server.merge(info.index)
-        systems = {"lshknn, merged": searches, BASELINE: hyperplanes(server, data)}
-        result["curves"] |= curves(systems, data)
-        result["recalls"] = {r: data.recall(shop.search_batch(data.queries, recall=r).ids) for r in (0.9, 0.95, 0.98)}
-        model, result["model"] = shop.model(), info.model.parameters
-        server("DELETE", "/baseline")
+        info, model = shop.info(), shop.model()
+        point(searching(shop, K, TARGETS[0]), data, K, seconds=WARM_UP)  # the JVM needs thousands of queries to settle
+        curves = {FRESH: curve(shop, data, K, 1)}
+        seconds["merge"] = timed(lambda: server.merge(info.index))[1]
+        for k in (K, 100):
+            curves[f"k = {k}, one client"] = curve(shop, data, k, 1)
+            curves[f"k = {k}, {CLIENTS} clients"] = curve(shop, data, k, CLIENTS)
         db.drop(data.name)
-        result["plain, fitted"] = load_plainly(server, data, model)
-        result["load, fitted"] = load(db, data.name, data, model)
-        db.drop(data.name)
-    return result
+        if with_baseline:
+            curves[BASELINE] = baseline_curve(server, data)
+        part = dataclasses.replace(data, base=data.base[:LOADED])
+        rates = load(db, part, model), load_plainly(server, part, model)
+    return {"seconds": seconds, "curves": curves, "rates": rates, "model": info.model.parameters}
 
 
 def report(results, version):
@@ -166,44 +188,56 @@ def report(results, version):
         return [label, *map(cell, results.values())]
 
     def speed(result, name, level):
-        curve = result["curves"][name]
-        return f"{'< ' if max(curve)[0] < level else ''}{speed_at(curve, level):,.0f}"
+        curve = result["curves"].get(name)
+        return f"{'< ' if max(curve)[0] < level else ''}{speed_at(curve, level):,.0f}" if curve else ""
 
-    def ratio(result, name):
-        return f"**{speed_at(result['curves'][name], 0.9) / speed_at(result['curves'][BASELINE], 0.9):.0f}**"
+    def ratio(result):
+        own, other = (result["curves"].get(name) for name in (f"k = {K}, one client", BASELINE))
+        return f"**{speed_at(own, LEVELS[0]) / speed_at(other, LEVELS[0]):.0f}**" if other else ""
 
-    names = list(next(iter(results.values()))["curves"])
-    own = [name for name in names if name.startswith("lshknn")]
-    searching = [row(f"{n}, at 0.95", lambda r, n=n: speed(r, n, 0.95)) for n in names if n != BASELINE]
-    searching += [row(f"{n}, at 0.9", lambda r, n=n: speed(r, n, 0.9)) for n in names]
-    searching += [row(f"**{n} ÷ hyperplanes, at 0.9**", lambda r, n=n: ratio(r, n)) for n in own]
-    loading = []
-    for kind, label in (("empty", "before a fit"), ("fitted", "with a model")):
-        loading += [
-            row(f"lshknn, {label}", lambda r, k=kind: f"{r[f'load, {k}']:,.0f}"),
-            row(f"plain `_bulk`, {label}", lambda r, k=kind: f"{r[f'plain, {k}']:,.0f}"),
-            row("**lshknn ÷ plain**", lambda r, k=kind: f"**{r[f'load, {k}'] / r[f'plain, {k}']:.2f}**"),
-        ]
-    fitting = [
-        row("fit, calibration and rewriting all documents, s", lambda r: f"{r['fit']:.0f}"),
-        row("width, cells, bits, spill chosen", lambda r: ", ".join(map(str, r["model"].values()))),
-        *(row(f"recall@10 for a target of {t}", lambda r, t=t: f"{r['recalls'][t]:.3f}") for t in (0.9, 0.95, 0.98)),
+    def recall(result, k, target):
+        return f"{result['curves'][f'k = {k}, one client'][TARGETS.index(target)][0]:.3f}"
+
+    first = next(iter(results.values()))
+    searching = [
+        row(f"{name}, at {level}", functools.partial(speed, name=name, level=level))
+        for name in first["curves"]
+        for level in LEVELS * (name != BASELINE)
     ]
+    if any(BASELINE in result["curves"] for result in results.values()):
+        searching += [
+            row(f"{BASELINE}, at {LEVELS[0]}", lambda r: speed(r, BASELINE, LEVELS[0])),
+            row("**lshknn ÷ hyperplanes**", ratio),
+        ]
+    recalls = [
+        row(f"k = {k}, for a target of {target}", functools.partial(recall, k=k, target=target))
+        for k in (K, 100)
+        for target in LEVELS
+    ]
+    building = [
+        *(row(f"{step}, s", lambda r, step=step: f"{r['seconds'][step]:.0f}") for step in first["seconds"]),
+        row("width, cells, bits, spill chosen", lambda r: ", ".join(map(str, r["model"].values()))),
+        row(f"items a second in calls of {BATCH:,}: lshknn", lambda r: f"{r['rates'][0]:,.0f}"),
+        row("plain `_bulk`", lambda r: f"{r['rates'][1]:,.0f}"),
+        row("**lshknn ÷ plain**", lambda r: f"**{r['rates'][0] / r['rates'][1]:.2f}**"),
+    ]
+    tables = {"queries a second, by recall": searching, "recall measured": recalls, "building": building}
     return (
-        f"# Cluster results\n\nWritten by `make bench-cluster`. One node of OpenSearch {version} and its client share"
+        f"# Cluster results\n\nWritten by `make bench-cluster`. One node of OpenSearch {version} and its clients share"
         f" {machine()}. `<` marks a system that never reached the recall; it is credited with the speed of its highest."
-        f"\n\n{table(['queries a second, by recall@10', *results], searching)}"
-        f"\n{table(['items loaded a second', *results], loading)}\n{table(['', *results], fitting)}"
+        "\n\n" + "\n".join(table([title, *results], rows) for title, rows in tables.items())
     )
 
 
 @click.command(help=__doc__)
 @click.option("--set", "names", multiple=True, type=click.Choice(list(sets.SETS)), default=list(sets.SETS)[:3])
+@click.option("--baseline", multiple=True, default=["fashion"], show_default=True, help="Sets to run hyperplanes on.")
 @click.option("--cache", type=Path, default=Path(tempfile.gettempdir(), "lshknn-benchmarks"), help="Holds the sets.")
 @click.option("--out", type=Path, default=Path("docs/results/cluster.md"), show_default=True)
-def main(names, cache, out):
+def main(names, baseline, cache, out):
     with nodes.opensearch(java="-Xms2g -Xmx2g") as (node,):
-        results = {name: measure(Server(node.url), sets.load(name, cache.resolve())) for name in names}
+        server = Server(node.url)
+        results = {name: measure(server, sets.load(name, cache.resolve()), name in baseline) for name in names}
     out.write_text(text := report(results, nodes.OPENSEARCH))
     click.echo(text)
 
