@@ -1,5 +1,6 @@
 """Bulk writes. A reply is a success even where items have failed, so each item's fate is followed to the end."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from lshknn.errors import Error, NotFound, PartialWrite, Unauthorized, Unavailab
 from lshknn.threads import in_parallel
 
 BULK_BYTES, BULK_ITEMS = 4 << 20, 5000
+SMALL_BULK_BYTES = 1 << 18  # below this, a request more costs more than working on two at once saves
 IN_FLIGHT = 3  # so that the cluster indexes one bulk while the next is hashed
 DONE, MISSING, CONFLICT = 200, 404, 409
 
@@ -36,13 +38,15 @@ class Writer:
         """Store records, each only if it is still at its version, if it has one."""
 
         def actions(part: slice) -> list[Action]:
-            ready = prepare(records[part])
-            sources = documents(ready, self._state.finders()[1], self._state.settings)
-            return [
-                Action(r.id, _header(b"index", r.id, r.version) + b"\n" + s)
-                for r, s in zip(ready, sources, strict=True)
-            ]
+            ready, finders = prepare(records[part]), self._state.finders()[1]
+            with turns:  # bulks that were made side by side would all be ready last, while the cluster stood idle
+                sources = documents(ready, finders, self._state.settings)
+                return [
+                    Action(r.id, _header(b"index", r.id, r.version) + b"\n" + s)
+                    for r, s in zip(ready, sources, strict=True)
+                ]
 
+        turns = threading.Lock()
         sizes = [3 * record.vector.nbytes // 2 + 5 * len(record.json or b"") + 300 for record in records]
         self._run([record.id for record in records], sizes, actions)
 
@@ -143,9 +147,9 @@ def _header(verb: bytes, id: str, version: Version | None) -> bytes:
 
 
 def _bulks(sizes: list[int]) -> Iterator[slice]:
-    start = total = 0
+    start, total, most = 0, 0, min(BULK_BYTES, max(SMALL_BULK_BYTES, sum(sizes) / IN_FLIGHT))
     for end, size in enumerate(sizes, 1):
         total += size
-        if total >= BULK_BYTES or end - start == BULK_ITEMS or end == len(sizes):
+        if total >= most or end - start == BULK_ITEMS or end == len(sizes):
             yield slice(start, end)
             start, total = end, 0
