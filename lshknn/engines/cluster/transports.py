@@ -1,15 +1,15 @@
 """One attempt at one request: to the nodes of a URL, or through the user's own client."""
 
 import os
-from typing import Any, NamedTuple, Protocol, cast
+from typing import Any, NamedTuple, Protocol
 
 import elastic_transport
 from pydantic_core import from_json
 
-from lshknn.engines.cluster.node import Node
 from lshknn.errors import InvalidInput
 
 JSON, LINES = "application/json", "application/x-ndjson"
+_HEADERS = {kind: elastic_transport.HttpHeaders({"content-type": kind}) for kind in (JSON, LINES)}
 
 
 class Reply(NamedTuple):
@@ -27,7 +27,7 @@ class Transport(Protocol):
 class Nodes:
     """Requests go to the nodes in turn, and one that has failed is left alone for a while.
 
-    The pool is from the layer below the `elasticsearch` package, which refuses OpenSearch and other major versions.
+    This is the layer below the `elasticsearch` package, which itself refuses OpenSearch and other major versions.
     """
 
     def __init__(self, nodes: list[elastic_transport.NodeConfig]) -> None:
@@ -37,24 +37,24 @@ class Nodes:
     def send(self, method: str, target: str, body: bytes | None, kind: str, timeout: float) -> Reply:
         if self._process != os.getpid():  # after a fork: on a shared socket, each process could get the other's reply
             self._connect()
-        node = cast(Node, self._pool.get())
+        node = self._pool.get()
         try:
-            status, content = node.exchange(method, target, body or b"", kind, timeout)
+            meta, content = node.perform_request(method, target, body, _HEADERS[kind], timeout)
         except elastic_transport.TransportError:
             self._pool.mark_dead(node)
             raise
         self._pool.mark_live(node)
         try:
-            return Reply(status, from_json(content))
+            return Reply(meta.status, from_json(content))
         except ValueError:
-            return Reply(status, None)
+            return Reply(meta.status, None)
 
     def close(self) -> None:
         for node in self._pool.all():
             node.close()
 
     def _connect(self) -> None:
-        self._pool = elastic_transport.NodePool(self._nodes, node_class=Node)
+        self._pool = elastic_transport.NodePool(self._nodes, node_class=elastic_transport.Urllib3HttpNode)
         self._process = os.getpid()
 
 
