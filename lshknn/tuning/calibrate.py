@@ -18,7 +18,9 @@ QUERIES = {1: 2000, 3: 1000, 10: 1000, 30: 400, 100: 250, 300: 100, 1000: 50}
 FEWEST_QUERIES, MOST_QUERIES = 50, max(QUERIES.values())
 STANDARD_ERRORS = 3  # how far below the measured recall a rung is placed
 TOP = 0.998  # so few queries cannot vouch for more; higher targets get exact search
-RETRIAL = 4  # more effort seldom loses a hit, so a query that has all of its own is tried again only every so many steps
+RETRIAL = (
+    4  # more effort seldom loses a hit, so a query that has all of its own is tried again only every so many steps
+)
 
 
 class Exam(NamedTuple):

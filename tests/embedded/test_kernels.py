@@ -34,8 +34,9 @@ def test_kernels_agree_with_their_numpy_twins(pytestconfig, instructions):
 
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="numba compiles for x86 only on x86")
 @pytest.mark.parametrize(
-    ("instructions", "expected"), [("avx2", ("vpmaddubsw", "%ymm")), ("vnni", ("vpdpbusd", "%zmm"))]
+    ("instructions", "product", "register"), [("avx2", "vpmaddubsw", "%ymm"), ("vnni", "vpdpbusd", "%zmm")]
 )
-def test_the_scan_compiles_to_the_intended_instruction(pytestconfig, instructions, expected):
+def test_the_scan_compiles_to_the_intended_instructions(pytestconfig, instructions, product, register):
     lines = run_twins(pytestconfig, instructions, "assembly").splitlines()
-    assert any(all(part in line for part in expected) for line in lines)
+    for expected in (product, "vpshufb"):
+        assert any(expected in line and register in line for line in lines)

@@ -30,3 +30,11 @@ def test_each_version_keeps_its_entries_whatever_is_added_later(batches):
     assert contents(postings.renumbered(odd_rows_halved)) == [
         [[r // 2, w] for r, w in old if r % 2] for old in expected
     ]
+
+
+def test_words_that_are_kept_bytewise_are_interleaved_so_and_survive_renumbering():
+    entries = np.random.default_rng(0).integers(1 << 32, size=(16, 5), dtype=np.uint32)
+    entries[:, 0] = range(16)
+    postings = Postings.empty(1, 5, bytewise=(2, 3)).added([(np.zeros(16, int), entries)]).renumbered(np.arange(16))
+    assert postings.blocks[0, [0, 1, 4]].T.tolist() == entries[:, [0, 1, 4]].tolist()
+    assert postings.blocks[0, 2:4].tobytes() == entries[:, 2:4].view(np.uint8).T.tobytes()

@@ -1,10 +1,11 @@
 """Each kernel against a plain numpy twin. Run as a program, as numba fixes its CPU when it is imported."""
 
+import itertools
 import sys
 
 import numpy as np
 
-from lshknn.engines.embedded.indexes import PRICES, index_for
+from lshknn.engines.embedded.indexes import NO_SKIPS, PRICES, Course, index_for
 from lshknn.engines.embedded.kernels import dots, simd
 from lshknn.engines.embedded.kernels.compiler import Kernel
 from lshknn.engines.embedded.kernels.scan import TWIN_CELLS
@@ -19,29 +20,45 @@ from lshknn.hashing.sketch import NOISE, pack
 from tests.support import METRICS, brute_force, clustered
 
 
-def block_dots(block, bits, query):
-    lines, out = len(block), np.empty(17, np.int32)
-    if bits == 7:
-        simd.store(out, 0, dots.dots7(block, 0, lines, query))
+def block_dots(block, bits, point):
+    """The products with the levels less their middle, and then the step."""
+    out, query, origin = np.empty(17, np.float32), np.empty(8 * len(point), np.int8), np.zeros_like(point)
+    if bits == 2:
+        levels = dots.prepare2(point, origin, 0, np.float32(1), query)
+        simd.store(out, 0, simd.floats(dots.dots2(block, 0, 0, len(block), query)) - levels.middle)
     else:
-        simd.store(
-            out, 0, dots.dots2(block, 0, 0, lines, query) if bits == 2 else dots.dots4(block, 0, 0, lines, query)
-        )
-    out[16] = dots.PEAK if bits == 7 else dots.safe_peak(lines, bits)
+        levels = dots.prepare4(point, origin, 0, np.float32(1), query)
+        simd.store(out, 0, simd.floats(dots.dots4(block, 0, 0, len(block), query)) - levels.middle)
+    out[16] = levels.step
     return out
 
 
 def check_dots():
-    """Exactly equal, at the largest levels too, where a 16-bit sum would overflow."""
+    """Exactly equal, at the largest levels too, where a narrow sum would overflow."""
     kernel, rng = Kernel(block_dots, cache=False), np.random.default_rng(0)
-    for bits in (2, 4, 7):
-        for width in range(16, 1025, 16):
-            levels = rng.integers(1 << bits, size=(16, width), dtype=np.uint8)
-            levels[0] = (1 << bits) - 1
-            block = np.ascontiguousarray(pack(levels, 8 if bits == 7 else bits).T)
-            peak = kernel.run(block, bits, np.zeros(width, np.int8))[16]
-            for query in (rng.integers(-peak, peak + 1, width), np.full(width, peak), np.full(width, -peak)):
-                assert kernel.run(block, bits, query.astype(np.int8))[:16].tolist() == (levels @ query).tolist()
+    for bits, width in itertools.product((2, 4), range(16, 1025, 16)):
+        levels = rng.integers(1 << bits, size=(16, width), dtype=np.uint8)
+        levels[0], levels[1] = (1 << bits) - 1, 0
+        if bits == 2:  # four dimensions a byte, interleaved byte by byte
+            block = (levels.reshape(16, -1, 4) << np.arange(0, 8, 2)).sum(axis=2).astype(np.uint8).T
+            block = np.ascontiguousarray(block).reshape(-1, 64).view(np.uint32)
+        else:
+            block = np.ascontiguousarray(pack(levels, bits).T)
+        for point in np.float32([rng.standard_normal(width), np.ones(width), -np.ones(width), np.eye(width)[3]]):
+            *found, step = kernel.run(block, bits, point)
+            rounded = np.rint(point * (np.float32(1) / step))
+            assert found == ((levels - ((1 << bits) - 1) / 2) @ rounded).tolist()
+            assert np.linalg.norm(rounded * step - point) < 0.15 * np.linalg.norm(point)
+
+
+def check_routing():
+    """A centroid's product with itself is the largest that there is. Were it to overflow, its cell would come last."""
+    for dim in (16, 48, 1024):
+        vectors, form = np.random.default_rng(0).standard_normal((40, dim), np.float32), form_of(dim, "l2")
+        hasher = Cells.fit(vectors, form, 40, CellsParameters(width=dim, cells=40, spill=0), PRICES)
+        snapshot = Snapshot.of(form.flat(vectors), form).rehashed(index_for(hasher))
+        search = snapshot.index.searcher(snapshot.items, snapshot.postings, 40, Course(1, 1, Effort(0, 3)), probes=1)
+        assert search(vectors, NO_SKIPS, 1 << 30)[1].ravel().tolist() == list(range(40))
 
 
 def cells_twin(hasher, vectors, query, k, reach, margin):
@@ -125,7 +142,7 @@ def check_searches(metric):
 def print_assembly():
     """Compile without running, which any CPU can do."""
     kernel = Kernel(block_dots, cache=False)
-    kernel.compile(np.zeros((2, 16), np.uint32), 2, np.zeros(32, np.int8))
+    kernel.compile(np.zeros((2, 16), np.uint32), 2, np.zeros(32, np.float32))
     print(*kernel.dispatcher.inspect_asm().values())
 
 
@@ -135,5 +152,6 @@ if __name__ == "__main__":
         print_assembly()
     else:
         check_dots()
+        check_routing()
         for name in METRICS:
             check_searches(name)

@@ -123,7 +123,9 @@ class SketchIndex:
         order = np.arange(hasher.width).reshape(-1, 4, 4).swapaxes(1, 2 if hasher.bits == 2 else 1).ravel()
         self._centroids = _aligned_copy(hasher.centroids[:, order])
         weights = np.pad(hasher.projection[:, order], ((0, -hasher.dim % 16), (0, -hasher.width % 32)))
-        projection = np.rint(weights * UNIT).astype(np.int16).reshape(len(weights) // 2, 2, -1, 32).transpose(2, 0, 3, 1)
+        projection = (
+            np.rint(weights * UNIT).astype(np.int16).reshape(len(weights) // 2, 2, -1, 32).transpose(2, 0, 3, 1)
+        )
         padded = np.pad(self._centroids, ((0, -len(hasher.centroids) % 32), (0, 0)))
         lengths = squares(padded)
         units = np.maximum(np.abs(padded).max(axis=1) / (MIDDLE - 1), np.sqrt(lengths) / longest(hasher.width))
@@ -134,7 +136,9 @@ class SketchIndex:
 
     def no_postings(self) -> Postings:
         hasher, end = self.hasher, 2 + self.hasher.width * self.hasher.bits // 32
-        return Postings.empty(len(hasher.centroids), end + hasher.drops_dimensions, range(2, end if hasher.bits == 2 else 0))
+        return Postings.empty(
+            len(hasher.centroids), end + hasher.drops_dimensions, range(2, end if hasher.bits == 2 else 0)
+        )
 
     def lay_out(self, entries: Entries, rows: NDArray[Any]) -> tuple[NDArray[np.uint16], Words]:
         assert entries.sketches is not None

@@ -1,9 +1,11 @@
 """One committed version of a collection, in memory. It never changes, so searches read it without locks."""
 
 import functools
+import operator
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +17,7 @@ from lshknn.engines.embedded.kernels.rerank import METRICS, Items
 from lshknn.engines.embedded.kernels.results import Results, id_text
 from lshknn.engines.embedded.ledger import State
 from lshknn.engines.embedded.postings import Postings
-from lshknn.engines.embedded.rows import Rows
+from lshknn.engines.embedded.rows import Rows, split_ids
 from lshknn.engines.embedded.selection import Bits, Selection, packed
 from lshknn.engines.protocol import Ask, Sample, Status, WouldBlock
 from lshknn.filters.conditions import Condition
@@ -32,6 +34,12 @@ RANGE_DEPTH = 1024  # a query with more hits than this is measured against every
 
 def patience_for(hurried: bool) -> int:
     return PATIENCE if hurried else sys.maxsize
+
+
+class Nearest(NamedTuple):
+    distances: NDArray[np.float64]  # queries × k
+    rows: NDArray[np.int32]
+    ids: list[str]  # of all of those, in one list
 
 
 @dataclass(frozen=True)
@@ -81,7 +89,7 @@ class Snapshot:
 
     @functools.cached_property
     def _scan_cost(self) -> float:
-        """Of all the postings. A careful search reads a share of them that rises as the share of matches falls."""
+        """Of all the postings."""
         assert self.index and self.postings
         return self.index.scan_cost(self.postings)
 
@@ -121,9 +129,9 @@ class Snapshot:
             self._efforts[key] = self.status.effort(ask)
         if (effort := self._efforts[key]) and selection:
             exact_cost = selection.count * PRICES.per_rerank(self.form.width) / 2  # its rows come in order
-            if not exact_cost or exact_cost < self._scan_cost * min(
-                1, 0.02 + 0.015 * self.status.items / selection.count
-            ):
+            # About the share of the postings that careful searches have been seen to read.
+            share = min(1, 0.02 + 0.015 * self.status.items / max(selection.count, 1))
+            if exact_cost < self._scan_cost * share:
                 return None
         return effort
 
@@ -146,31 +154,26 @@ class Snapshot:
         skips: Skips = NO_SKIPS,
         selection: Selection | None = None,
         complete: bool = True,
-    ) -> Results:
-        """The k nearest selected items of each query, or all there are, by hashing at the given effort, or exactly."""
+    ) -> Nearest:
+        """The k nearest selected items of each query, or all there are, by hashing at the given effort, or exactly.
+
+        Unless it must be complete, places that hashing leaves empty stay so, and there are no ids.
+        """
         count, available = len(queries), selection.count if selection else self.status.items
         if (k := min(ask.k, available - bool(len(skips)))) < ask.k:
             ask = ask._replace(k=k)
         if k == 0 or count == 0:
-            return np.empty((count, k)), np.empty((count, k), np.int32), np.empty(0, np.uint8)
-        workers = max(1, min(ask.threads or CORES, CORES, count // (16 if effort else 4)))
-        most = exact.BATCH if self.form.is_dense and not effort else 256
-        if workers > 1 or count > (exact.BATCH if self.form.is_dense else most):
+            return Nearest(np.empty((count, k)), np.empty((count, k), np.int32), [])
 
-            def search(part: slice) -> Results:
-                return self.nearest(queries[part], ask._replace(threads=1), effort, skips[part], selection, complete)
+        def search(part: slice) -> Nearest:
+            distances, rows, text = self._nearest(queries[part], ask, effort, skips[part], selection, complete)
+            return Nearest(distances, rows, split_ids(text) if complete else [])  # while other threads search on
 
-            parts = in_parallel(search, chunks(count, 1, min(most, -(-count // workers))), workers)
-            distances, rows, text = map(np.concatenate, zip(*parts, strict=True))
-            return distances, rows, text
-        if effort is None:
-            return self._exactly(queries, ask, skips, selection)
-        distances, rows, text = self.searcher(count, ask, effort, selection)(queries, skips, patience_for(ask.hurried))
-        if complete and not len(text):  # hashing left some queries short of k hits
-            short = np.flatnonzero(distances[:, -1] == np.inf)
-            distances[short], rows[short], _ = self._exactly(queries[short], ask, skips[short[: len(skips)]], selection)
-            text = np.asarray(id_text.run(self.items, rows))
-        return distances, rows, text
+        parts, workers = self._shares(count, ask.threads, is_exact=effort is None)
+        if len(found := in_parallel(search, parts, workers)) == 1:
+            return found[0]
+        distances, rows, ids = zip(*found, strict=True)
+        return Nearest(np.concatenate(distances), np.concatenate(rows), functools.reduce(operator.iadd, ids))
 
     def within(
         self, queries: Vectors, radius: float, selection: Selection | None, threads: int | None
@@ -180,8 +183,7 @@ class Snapshot:
         def search(part: slice) -> Results:
             return exact.nearest(self.items, selection, queries[part], NO_SKIPS, RANGE_DEPTH, radius)
 
-        workers = min(threads or CORES, CORES)
-        parts = chunks(len(queries), 1, min(exact.BATCH if self.form.is_dense else 256, len(queries) // workers + 1))
+        parts, workers = self._shares(len(queries), threads, is_exact=True)
         for group in (parts[start : start + workers] for start in range(0, len(parts) * bool(len(queries)), workers)):
             for part, (distances, rows, _) in zip(group, in_parallel(search, group, workers), strict=True):
                 is_full = distances[:, -1] <= radius
@@ -191,6 +193,31 @@ class Snapshot:
                     chosen = (selection or self.everything).rows
                     found = distances_of.run(self.items, chosen, typed(queries[i : i + 1]))
                     yield np.full((is_in := found <= radius).sum(), i), found[is_in], chosen[is_in]
+
+    def _shares(self, queries: int, threads: int | None, is_exact: bool) -> tuple[list[slice], int]:
+        """The queries of each call of a kernel, and how many threads are worth starting."""
+        workers = max(1, min(threads or CORES, CORES, queries // (4 if is_exact else 16)))
+        most = exact.BATCH if is_exact and self.form.is_dense else 512
+        return chunks(queries, 1, min(most, -(-queries // workers))), workers
+
+    def _nearest(
+        self,
+        queries: Vectors,
+        ask: Ask,
+        effort: Effort | None,
+        skips: Skips,
+        selection: Selection | None,
+        complete: bool,
+    ) -> Results:
+        if effort is None:
+            return self._exactly(queries, ask, skips, selection)
+        searcher = self.searcher(len(queries), ask, effort, selection)
+        distances, rows, text = searcher(queries, skips, patience_for(ask.hurried))
+        if complete and not len(text):  # hashing left some queries short of k hits
+            short = np.flatnonzero(distances[:, -1] == np.inf)
+            distances[short], rows[short], _ = self._exactly(queries[short], ask, skips[short[: len(skips)]], selection)
+            text = np.asarray(id_text.run(self.items, rows))
+        return distances, rows, text
 
     def _exactly(self, queries: Vectors, ask: Ask, skips: Skips, selection: Selection | None) -> Results:
         if ask.hurried:  # only ever one query, which is as good a guess as any at the length of a set

@@ -123,9 +123,11 @@ class SqliteFile:
         return Finding(self.path, fault, self.remedy)
 
     def close_idle(self) -> None:
-        with contextlib.suppress(IndexError):
-            while True:
+        while True:
+            try:  # no module can be relied on here, as the interpreter may be shutting down
                 self._idle.pop().close()
+            except IndexError:
+                return
 
     def close(self) -> None:
         self._closed = True

@@ -1,6 +1,7 @@
 """The reads and writes of one collection."""
 
 import contextlib
+import heapq
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import NoReturn
@@ -17,13 +18,13 @@ from lshknn.engines.embedded.files import VectorFile
 from lshknn.engines.embedded.folder import Commit, Folder
 from lshknn.engines.embedded.indexes import NO_SKIPS, Skips, typed
 from lshknn.engines.embedded.kernels.exact import distances_of
-from lshknn.engines.embedded.kernels.results import Results, id_text
+from lshknn.engines.embedded.kernels.results import id_text
 from lshknn.engines.embedded.ledger import Ledger, Record, serials_crc
 from lshknn.engines.embedded.rows import split_ids
 from lshknn.engines.embedded.seals import row_crcs
 from lshknn.engines.embedded.selection import Selection
 from lshknn.engines.embedded.shortcut import shortcut
-from lshknn.engines.embedded.snapshot import Snapshot
+from lshknn.engines.embedded.snapshot import Nearest, Snapshot
 from lshknn.engines.embedded.view import EmbeddedView
 from lshknn.engines.protocol import Ask, Claim, Found, Pairs, Shortcut, WouldBlock
 from lshknn.errors import InvalidInput
@@ -96,7 +97,7 @@ class EmbeddedTable:
             if ask.explanation:
                 ask.explanation.add("keywords", 0, scanned, measured)
             rows = np.array([[entry[3] for entry in best]], np.int32)
-            results = np.array([[entry[1] for entry in best]]), rows, id_text.run(snapshot.items, rows)
+            results = Nearest(np.array([[entry[1] for entry in best]]), rows, [entry[2] for entry in best])
             return _found(snapshot, ledger, results, ask)
 
     def shortcut(self, ask: Ask) -> Shortcut:
@@ -117,12 +118,8 @@ class EmbeddedTable:
 
     def scan(self, after: str | None, limit: int, where: Condition | None) -> list[Item]:
         with self.folder.select(where) as (snapshot, ledger, selection):
-            ids: list[str] = []
-            with contextlib.closing(ledger.ids_after(after or "")) as parts:
-                while len(ids) < min(limit, selection.count if selection else limit) and (part := next(parts, None)):
-                    rows = snapshot.rows.find([serial for serial, _ in part])
-                    ids += [part[i][1] for i in np.flatnonzero((selection or snapshot.everything).holds(rows))]
-            if len(records := ledger.records(ids[:limit])) < len(ids[:limit]):
+            ids = _page(snapshot, ledger, selection or snapshot.everything, after or "", limit)
+            if len(records := ledger.records(ids)) < len(ids):
                 raise Damaged(Finding(ledger.path, "its index of ids is out of order", MEND))
             return _items(snapshot, records)
 
@@ -245,16 +242,28 @@ def _search(
     )
 
 
-def _found(snapshot: Snapshot, ledger: Ledger | None, results: Results, ask: Ask) -> Found:
-    (distances, rows, text), metadata = results, None
+def _found(snapshot: Snapshot, ledger: Ledger | None, results: Nearest, ask: Ask) -> Found:
+    (distances, rows, ids), metadata = results, None
     if ledger and ask.metadata:
         metadata = meta.loads(ledger.metadata(snapshot.rows.serials[rows.ravel()].tolist(), ask.hurried))
     vectors = snapshot.form.shown(snapshot.vectors[rows.ravel()]) if ask.vectors else None
-    return Found(distances, split_ids(text), metadata, vectors)
+    return Found(distances, ids, metadata, vectors)
 
 
 def _ids(snapshot: Snapshot, rows: NDArray[np.int32]) -> list[str]:
     return split_ids(id_text.run(snapshot.items, rows[None]))
+
+
+def _page(snapshot: Snapshot, ledger: Ledger, selection: Selection, after: str, limit: int) -> list[str]:
+    """The first so many ids after one. Few matches are sorted, as a walk through the index would mostly pass others."""
+    if 4 * selection.count < snapshot.status.items and selection.count**2 < 8 * limit * snapshot.status.items:
+        return heapq.nsmallest(limit, (id for id in _ids(snapshot, selection.rows) if id > after))
+    ids: list[str] = []
+    with contextlib.closing(ledger.ids_after(after)) as parts:
+        while len(ids) < min(limit, selection.count) and (part := next(parts, None)):
+            rows = snapshot.rows.find([serial for serial, _ in part])
+            ids += [part[i][1] for i in np.flatnonzero(selection.holds(rows))]
+    return ids[:limit]
 
 
 def _items(snapshot: Checked, records: list[Record]) -> list[Item]:

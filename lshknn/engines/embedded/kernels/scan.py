@@ -56,6 +56,8 @@ class Probe(NamedTuple):
 
 
 class Run(NamedTuple):
+    """Working memory for a run of blocks."""
+
     dots: Array  # int32, RUN × 16
     bounds: Array  # float32, RUN × 16
     query: Array  # int8, 8 × width: q − weight × centroid, as dots.py prepares it
@@ -100,7 +102,10 @@ def _as_twins(bounds: Lanes, tails: Lanes, terms: Terms) -> Lanes:
 
 @inline
 def _bound(blocks: Array, first: int, count: int, terms: Terms, has_tails: bool, most: Any, run: Run) -> int:
-    """Return a mask of the blocks that have a bound within `most`. Apart from `_multiply`, whose loop it would stall."""
+    """Return a mask of the blocks that have a bound within `most`.
+
+    Each block is one long chain of steps. In a loop of their own, the chains overlap.
+    """
     stride, found = 16 * blocks.shape[1], 0
     for i in range(count - 1, -1, -1):
         start = (first + i) * stride
