@@ -138,7 +138,10 @@ class Cells(Hasher):
         strides = 2 if recall < 0.87 or recall > 0.985 else 1
         wider = Effort(reach * (1.12**strides if reach < 4 else 2), margin)
         deeper = Effort(reach, (margin + 2) * (1.07**strides if margin < 5 else 2) - 2)
-        steps = {"reach": Step(wider, 0.22 * (1 - self.rerank_share)), "margin": Step(deeper, 0.15 * self.rerank_share)}
+        # The share is that at a recall of 0.95. The scan grows as misses dwindle, and the rerank with the margin.
+        scan = (1 - self.rerank_share) * (0.05 / max(1 - recall, 0.002)) ** 0.65
+        rerank = self.rerank_share * math.exp(min(margin, 3) - 1.3)
+        steps = {"reach": Step(wider, 0.22 * scan), "margin": Step(deeper, 0.15 * rerank)}
         return {name: step for name, step in steps.items() if getattr(step.effort, name) < 1000}
 
     def careful(self, effort: Effort, recall: float) -> Effort:

@@ -39,7 +39,7 @@ def _search(box: Box, queries: Array, skips: Array, patience: int, distances: Ar
             continue
         queue, probe = Queue(routed.scores[i], routed.minima[i]), Probe(routed.points[i], routed.facts[i, TAIL], margin)
         cell, nearest = take_cell(queue)
-        _fetch(lists.blocks, i64(at(lists.starts, cell)) * 16 * lines, AHEAD * 16 * lines)
+        _fetch(lists.blocks, i64(at(lists.starts, cell)) * 16 * lines, AHEAD * 16)
         clear(short)
         count, unspent, current, fruitful = 0, patience, nearest, 0
         offset = routed.facts[i, LENGTH] ** 2  # from a cell's score to its centroid's estimate

@@ -125,15 +125,15 @@ def _line2(blocks: Array, start: int, ahead: int, line: int, tables: Array) -> L
 @inline
 def dots2(blocks: Array, start: int, ahead: int, lines: int, tables: Array) -> Lanes:
     """Codes of 2 bits, interleaved byte by byte. Four lines are summed in bytes, and those sums in 16 bits."""
-    both = odd = splat(0)
+    even = odd = splat(0)
     for first in range(0, lines & -4, 4):
         sums = splat(0)
         for line in range(first, first + 4):
             sums = sums + _line2(blocks, start, ahead, line, tables)
-        both, odd = both + sums, odd + (sums >> 8 & EVEN_BYTES)
+        even, odd = even + (sums & EVEN_BYTES), odd + (sums >> 8 & EVEN_BYTES)
     if lines & 3:
         sums = splat(0)
         for line in range(lines & -4, lines):
             sums = sums + _line2(blocks, start, ahead, line, tables)
-        both, odd = both + sums, odd + (sums >> 8 & EVEN_BYTES)
-    return add_quarters(both - (odd << 8), odd)
+        even, odd = even + (sums & EVEN_BYTES), odd + (sums >> 8 & EVEN_BYTES)
+    return add_quarters(even, odd)

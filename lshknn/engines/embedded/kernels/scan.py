@@ -32,7 +32,7 @@ from lshknn.engines.embedded.kernels.simd import (
 from lshknn.hashing.cells import TWIN_CELLS, TWIN_FACTOR
 from lshknn.hashing.sketch import NOISE
 
-AHEAD = 3  # how many blocks in front of the scan memory is fetched
+AHEAD = 64  # about how many lines in front of the scan memory is fetched
 RUN = 32  # blocks are estimated in runs with no branch on the data, so that no wrong guess stalls the arithmetic
 
 
@@ -84,8 +84,9 @@ class Terms(NamedTuple):
 def _multiply(blocks: Array, bits: int, first: int, end: int, last: int, onward: int, run: Run) -> None:
     """For blocks first .. end of a list that ends at `last`, and that the list at block `onward` will follow."""
     stride, lines = 16 * blocks.shape[1], len(run.query) * bits >> 8
+    lead = max(2, AHEAD // blocks.shape[1])
     for block in range(first, end):
-        start, ahead = block * stride, (block + AHEAD + (onward - last) * (block + AHEAD >= last)) * stride
+        start, ahead = block * stride, (block + lead + (onward - last) * (block + lead >= last)) * stride
         prefetch(blocks, ahead)
         prefetch(blocks, ahead + 16)
         prefetch(blocks, ahead + stride - 16)
