@@ -9,7 +9,7 @@ from lshknn.engines.embedded.indexes import Searcher, Skips, typed
 from lshknn.engines.embedded.kernels.exact import search_all, search_rows
 from lshknn.engines.embedded.kernels.products import place_items, place_queries, sieve
 from lshknn.engines.embedded.kernels.rerank import HAMMING, Items
-from lshknn.engines.embedded.kernels.results import Results, id_text
+from lshknn.engines.embedded.kernels.results import Results, ids_of
 from lshknn.engines.embedded.selection import Selection
 from lshknn.threads import blas
 from lshknn.vectors import Vectors
@@ -47,4 +47,4 @@ def nearest(
                 np.matmul(points, chunk.points.T, out=dots[: len(queries) * count].reshape(-1, count)),
             )
             row = int(chunk.rows[-1]) + 1
-    return distances, rows, id_text.run(items, rows if rows.min() >= 0 else rows[:0])
+    return distances, rows, ids_of.run(items, rows if rows.min() >= 0 else rows[:0])

@@ -9,14 +9,6 @@ from numpy.typing import NDArray
 from lshknn.engines.embedded.kernels.rerank import ID_END
 from lshknn.hashing.base import Indices
 
-_SEPARATOR = bytes([ID_END]).decode(errors="surrogateescape")
-
-
-def split_ids(text: Any) -> list[str]:
-    ids = str(text, "utf-8", "surrogateescape").split(_SEPARATOR)
-    ids.pop()
-    return ids
-
 
 def extended(array: NDArray[Any], more: NDArray[Any]) -> NDArray[Any]:
     """Append in amortised constant time, into room past the end of `array`, where no reader of it looks."""

@@ -7,7 +7,6 @@ from lshknn.engines.embedded.checked import Checked
 from lshknn.engines.embedded.folder import Folder
 from lshknn.engines.embedded.indexes import NO_SKIPS, Searcher
 from lshknn.engines.embedded.ledger import METADATA_AT_ONCE, metadata_query
-from lshknn.engines.embedded.rows import split_ids
 from lshknn.engines.embedded.seals import all_unsealed
 from lshknn.engines.embedded.signals import DROPPED, VERSION
 from lshknn.engines.embedded.snapshot import patience_for
@@ -60,9 +59,9 @@ def shortcut(folder: Folder, ask: Ask) -> Shortcut:
             if not (ready := set_up(snapshot, where)):
                 return None
             idle, searcher = ready
-        distances, rows, text = searcher(vector[None], NO_SKIPS, patience)
+        distances, rows, ids = searcher(vector[None], NO_SKIPS, patience)
         idle.append(searcher)
-        if not (ids := split_ids(text)):
+        if not ids:
             return None
         if not ask.metadata:
             return Hits(ids, distances)

@@ -5,7 +5,6 @@ import operator
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,10 +13,10 @@ from lshknn.engines.embedded import exact
 from lshknn.engines.embedded.indexes import NO_SKIPS, PRICES, Course, Index, Searcher, Skips, typed
 from lshknn.engines.embedded.kernels.exact import distances_of
 from lshknn.engines.embedded.kernels.rerank import METRICS, Items
-from lshknn.engines.embedded.kernels.results import Results, id_text
+from lshknn.engines.embedded.kernels.results import Results, ids_of
 from lshknn.engines.embedded.ledger import State
 from lshknn.engines.embedded.postings import Postings
-from lshknn.engines.embedded.rows import Rows, split_ids
+from lshknn.engines.embedded.rows import Rows
 from lshknn.engines.embedded.selection import Bits, Selection, packed
 from lshknn.engines.protocol import Ask, Sample, Status, WouldBlock
 from lshknn.filters.conditions import Condition
@@ -34,12 +33,6 @@ RANGE_DEPTH = 1024  # a query with more hits than this is measured against every
 
 def patience_for(hurried: bool) -> int:
     return PATIENCE if hurried else sys.maxsize
-
-
-class Nearest(NamedTuple):
-    distances: NDArray[np.float64]  # queries × k
-    rows: NDArray[np.int32]
-    ids: list[str]  # of all of those, in one list
 
 
 @dataclass(frozen=True)
@@ -154,26 +147,25 @@ class Snapshot:
         skips: Skips = NO_SKIPS,
         selection: Selection | None = None,
         complete: bool = True,
-    ) -> Nearest:
+    ) -> Results:
         """The k nearest selected items of each query, or all there are, by hashing at the given effort, or exactly.
 
-        Unless it must be complete, places that hashing leaves empty stay so, and there are no ids.
+        Unless it must be complete, places that hashing leaves empty stay so, and ids may be missing.
         """
         count, available = len(queries), selection.count if selection else self.status.items
         if (k := min(ask.k, available - bool(len(skips)))) < ask.k:
             ask = ask._replace(k=k)
         if k == 0 or count == 0:
-            return Nearest(np.empty((count, k)), np.empty((count, k), np.int32), [])
+            return np.empty((count, k)), np.empty((count, k), np.int32), []
 
-        def search(part: slice) -> Nearest:
-            distances, rows, text = self._nearest(queries[part], ask, effort, skips[part], selection, complete)
-            return Nearest(distances, rows, split_ids(text) if complete else [])  # while other threads search on
+        def search(part: slice) -> Results:
+            return self._nearest(queries[part], ask, effort, skips[part], selection, complete)
 
         parts, workers = self._shares(count, ask.threads, is_exact=effort is None)
         if len(found := in_parallel(search, parts, workers)) == 1:
             return found[0]
         distances, rows, ids = zip(*found, strict=True)
-        return Nearest(np.concatenate(distances), np.concatenate(rows), functools.reduce(operator.iadd, ids))
+        return np.concatenate(distances), np.concatenate(rows), functools.reduce(operator.iadd, ids)
 
     def within(
         self, queries: Vectors, radius: float, selection: Selection | None, threads: int | None
@@ -212,12 +204,12 @@ class Snapshot:
         if effort is None:
             return self._exactly(queries, ask, skips, selection)
         searcher = self.searcher(len(queries), ask, effort, selection)
-        distances, rows, text = searcher(queries, skips, patience_for(ask.hurried))
-        if complete and not len(text):  # hashing left some queries short of k hits
+        distances, rows, ids = searcher(queries, skips, patience_for(ask.hurried))
+        if complete and not ids:  # hashing left some queries short of k hits
             short = np.flatnonzero(distances[:, -1] == np.inf)
             distances[short], rows[short], _ = self._exactly(queries[short], ask, skips[short[: len(skips)]], selection)
-            text = np.asarray(id_text.run(self.items, rows))
-        return distances, rows, text
+            ids = ids_of.run(self.items, rows)
+        return distances, rows, ids
 
     def _exactly(self, queries: Vectors, ask: Ask, skips: Skips, selection: Selection | None) -> Results:
         if ask.hurried:  # only ever one query, which is as good a guess as any at the length of a set

@@ -18,13 +18,12 @@ from lshknn.engines.embedded.files import VectorFile
 from lshknn.engines.embedded.folder import Commit, Folder
 from lshknn.engines.embedded.indexes import NO_SKIPS, Skips, typed
 from lshknn.engines.embedded.kernels.exact import distances_of
-from lshknn.engines.embedded.kernels.results import id_text
+from lshknn.engines.embedded.kernels.results import Results, ids_of
 from lshknn.engines.embedded.ledger import Ledger, Record, serials_crc
-from lshknn.engines.embedded.rows import split_ids
 from lshknn.engines.embedded.seals import row_crcs
 from lshknn.engines.embedded.selection import Selection
 from lshknn.engines.embedded.shortcut import shortcut
-from lshknn.engines.embedded.snapshot import Nearest, Snapshot
+from lshknn.engines.embedded.snapshot import Snapshot
 from lshknn.engines.embedded.view import EmbeddedView
 from lshknn.engines.protocol import Ask, Claim, Found, Pairs, Shortcut, WouldBlock
 from lshknn.errors import InvalidInput
@@ -97,7 +96,7 @@ class EmbeddedTable:
             if ask.explanation:
                 ask.explanation.add("keywords", 0, scanned, measured)
             rows = np.array([[entry[3] for entry in best]], np.int32)
-            results = Nearest(np.array([[entry[1] for entry in best]]), rows, [entry[2] for entry in best])
+            results = np.array([[entry[1] for entry in best]]), rows, [entry[2] for entry in best]
             return _found(snapshot, ledger, results, ask)
 
     def shortcut(self, ask: Ask) -> Shortcut:
@@ -242,7 +241,7 @@ def _search(
     )
 
 
-def _found(snapshot: Snapshot, ledger: Ledger | None, results: Nearest, ask: Ask) -> Found:
+def _found(snapshot: Snapshot, ledger: Ledger | None, results: Results, ask: Ask) -> Found:
     (distances, rows, ids), metadata = results, None
     if ledger and ask.metadata:
         metadata = meta.loads(ledger.metadata(snapshot.rows.serials[rows.ravel()].tolist(), ask.hurried))
@@ -251,7 +250,8 @@ def _found(snapshot: Snapshot, ledger: Ledger | None, results: Nearest, ask: Ask
 
 
 def _ids(snapshot: Snapshot, rows: NDArray[np.int32]) -> list[str]:
-    return split_ids(id_text.run(snapshot.items, rows[None]))
+    ids: list[str] = ids_of.run(snapshot.items, rows[None])
+    return ids
 
 
 def _page(snapshot: Snapshot, ledger: Ledger, selection: Selection, after: str, limit: int) -> list[str]:

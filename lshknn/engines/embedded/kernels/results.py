@@ -1,13 +1,16 @@
 """The arrays that a search kernel fills and returns."""
 
+from typing import Any
+
 import numpy as np
 
 from lshknn.engines.embedded.kernels.compiler import Kernel, allocating
 from lshknn.engines.embedded.kernels.rerank import Array, Items
 from lshknn.engines.embedded.kernels.simd import at, prefetch, put
+from lshknn.engines.embedded.kernels.strings import strings
 
-# Distances and rows, queries × k; then their ids as in Items.id_text, or no text at all if a query has under k hits.
-Results = tuple[Array, Array, Array]
+# Distances and rows, queries × k; then their ids in one list, which is empty if a query has under k hits.
+Results = tuple[Array, Array, list[str]]
 LISTS, SCANNED, RERANKED = range(3)  # what a tally counts
 
 
@@ -17,8 +20,8 @@ def unfilled(queries: int, k: int) -> tuple[Array, Array]:
 
 
 @allocating
-def _id_text(items: Items, rows: Array, count: int) -> Array:
-    """Gather ids into one text, which Python splits far faster than it could look each one up."""
+def _ids(items: Items, rows: Array, count: int) -> Any:
+    """They are gathered first, so that waiting for memory holds up no other thread."""
     starts, size = items.id_starts, 0
     for i in range(count):
         prefetch(items.id_text, at(starts, at(rows, i)))
@@ -28,7 +31,7 @@ def _id_text(items: Items, rows: Array, count: int) -> Array:
         for j in range(at(starts, at(rows, i)), at(starts, at(rows, i) + 1)):
             put(text, size, at(items.id_text, j))
             size += 1
-    return text
+    return strings(text, count)
 
 
 @allocating
@@ -36,9 +39,9 @@ def with_ids(items: Items, distances: Array, rows: Array) -> Results:
     complete = True
     for i in range(len(distances)):
         complete &= distances[i, -1] < np.inf
-    return distances, rows, _id_text(items, rows, rows.size * complete)
+    return distances, rows, _ids(items, rows, rows.size * complete)
 
 
 @Kernel
-def id_text(items: Items, rows: Array) -> Array:
-    return _id_text(items, rows, rows.size)
+def ids_of(items: Items, rows: Array) -> Any:
+    return _ids(items, rows, rows.size)
