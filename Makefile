@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-BENCHMARKS := $(addprefix bench-,cluster families filters importing interfaces kills live servers soak)
+BENCHMARKS := $(addprefix bench-,cluster families filters importing interfaces kills live scale servers soak)
 
 .PHONY: demo test lint bench $(BENCHMARKS)
 

@@ -1,42 +1,17 @@
-"""Recall against speed: measure the points of a curve, and read a speed off it."""
+"""Recall against speed: a curve is a list of such pairs, from which a speed is read."""
 
 import math
 import time
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 
 import numpy as np
 
 K, LEVEL = 10, 0.95
-ENOUGH = 0.993  # a sweep ends at this recall
 
 
 def timed(call):
     start = time.perf_counter()
     result = call()
     return result, time.perf_counter() - start
-
-
-@dataclass
-class Point:
-    run: Callable  # answers all the queries
-    recall: float
-    seconds: float
-
-    def retime(self):
-        self.seconds = min(self.seconds, timed(self.run)[1])
-
-
-def sweep(runs: Iterable[Callable], data) -> list[Point]:
-    """Measure runs of rising effort, and keep those that no other beats by much in both recall and speed."""
-    points = []
-    for run in runs:
-        found, seconds = timed(run)
-        points.append(Point(run, data.recall(found), seconds))
-        points[-1].retime()
-        if points[-1].recall >= ENOUGH:
-            break
-    return [p for p in points if not any(o.recall > p.recall and o.seconds < p.seconds / 1.15 for o in points)]
 
 
 def front(curve):

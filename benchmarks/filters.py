@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_limits
 import lshknn
 from benchmarks import servers, sets
 from benchmarks.curves import LEVEL, K, speed_at, timed
-from benchmarks.libraries import cell_count
+from benchmarks.peers import cell_count
 from benchmarks.report import machine, table
 from tests import nodes
 

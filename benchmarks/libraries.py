@@ -1,139 +1,131 @@
-"""Search in one process, on one thread. Each builder returns its settings in rising order of effort."""
+"""lshknn beside its peers in one process, on one thread."""
 
-from collections.abc import Callable
-from functools import partial
+import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from threadpoolctl import threadpool_limits
 
-from benchmarks.curves import K, sweep, timed
+from benchmarks import peers
+from benchmarks.curves import LEVEL, K, front, speed_at, timed
 
-TARGETS = (0.8, 0.85, 0.9, 0.92, 0.935, 0.95, 0.965, 0.98, 0.99, 0.995)
-BEAMS = (10, 12, 14, 17, 20, 25, 30, 37, 45, 56, 70, 90, 110, 140, 170, 210, 260, 330, 400, 560, 800)
-PROBES = (4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
-ROUNDS = 5
-
-
-class Setting(NamedTuple):
-    batch: Callable  # matrix of queries → the ids found for each
-    singly: Callable  # likewise, by one call a query
+TARGETS = (0.8, 0.87, 0.9, 0.92, 0.935, 0.95, 0.965, 0.98, 0.986, 0.99, 0.993)
+ROUNDS = 4
+TURN, SLOW = 0.1, 1.5  # seconds for all the queries: a search is repeated for the one, and a sweep ends at the other
 
 
-def by_rows(search):
-    """For a library whose one search function takes a matrix."""
-    return Setting(search, lambda queries: [search(row)[0] for row in queries[:, None]])
+class Case(NamedTuple):
+    mode: str  # a field of peers.Search
+    k: int
+    level: float
 
 
-def cell_count(data):
-    return 1 << round(0.5 * (9 * len(data.base)).bit_length() - 0.25)  # the power of two nearest 3 √n
+HEADLINE = Case("batch", K, LEVEL)
+CASES = HEADLINE, Case("singly", K, LEVEL), Case("batch", K, 0.9), Case("batch", K, 0.99), Case("batch", 100, LEVEL)
 
 
-def lshknn(shop):
-    def setting(target):
-        return Setting(
-            lambda queries: shop.search_batch(queries, K, recall=target, threads=1).ids,
-            lambda queries: [shop.search(query, K, recall=target, include=[]).ids for query in queries],
-        )
+class Lshknn:
+    def __init__(self, data, shop):
+        self.build, self.queries, self._shop = {}, data.queries, shop
 
-    return map(setting, TARGETS)
+    def series(self, k):
+        def search(target, shop=self._shop):
+            return peers.Search(
+                lambda queries: shop.search_batch(queries, k, recall=target, threads=1).ids,
+                lambda queries: [shop.search(query, k, recall=target, include=[]).ids for query in queries],
+            )
 
-
-def symphonyqg(data):
-    import rabitqlib
-
-    index = rabitqlib.SymqgIndex(data.base.shape[1], seed=0)
-    index.add(data.base)
-    return [by_rows(lambda q, beam=beam: index.search(q, K, beam, num_threads=1)[0]) for beam in BEAMS]
+        yield map(search, TARGETS)
 
 
-def rabitq_ivf(data):
-    import rabitqlib
-
-    index = rabitqlib.IvfIndex(data.base.shape[1], cell_count(data), seed=0)
-    index.train(data.base[: 64 * cell_count(data)])
-    index.add(data.base)
-    return [by_rows(lambda q, probes=probes: index.search(q, K, probes, num_threads=1)[0]) for probes in PROBES]
+@dataclass
+class Point:
+    search: peers.Search
+    recall: float
+    seconds: dict[str, float]  # the least so far, by mode
 
 
-def hnswlib(data):
-    from hnswlib import Index
+class Sweep:
+    """The efforts of one index for one k."""
 
-    index = Index("l2", data.base.shape[1])
-    index.init_index(len(data.base), M=24, ef_construction=150)
-    index.add_items(data.base)
+    def __init__(self, index, data, k):
+        self.index, self.points = index, []
+        top = max(case.level for case in CASES if case.k == k)
+        for series in index.series(k):
+            recalls = []
+            for search in series:
+                found, seconds = timed(lambda search=search: search.batch(index.queries))
+                self.points.append(point := Point(search, data.recall(found, k), {"batch": seconds}))
+                if seconds < TURN:
+                    self._time(point, "batch", seconds)
+                recalls.append(point.recall)
+                is_beaten = any(p.recall >= top and p.seconds["batch"] < seconds for p in self.points)
+                is_stuck = len(recalls) > 3 and recalls[-1] - recalls[-3] < 0.001
+                if point.recall >= top or is_beaten or is_stuck or seconds > SLOW:
+                    break
 
-    def setting(beam):
-        plain = by_rows(lambda q: index.knn_query(q, K, num_threads=1)[0])
-        return Setting(*(lambda q, run=run: index.set_ef(beam) or run(q) for run in plain))
+    def curve(self, mode="batch"):
+        return [(p.recall, len(self.index.queries) / p.seconds[mode]) for p in self.points if mode in p.seconds]
 
-    return map(setting, BEAMS)
+    def rank(self, case):
+        """An index that reaches the level beats any that does not."""
+        curve = self.curve(case.mode) or self.curve()
+        return max(curve)[0] >= case.level, speed_at(curve, case.level)
 
+    def retime(self, case, is_first):
+        """The two best efforts either side of the level."""
+        recalls = [recall for recall, _ in front(self.curve())]
+        around = [r for r in recalls if r < case.level][-1:] + [r for r in recalls if r >= case.level][:1]
+        for recall in around:
+            point = min((p for p in self.points if p.recall == recall), key=lambda p: p.seconds["batch"])
+            if is_first or point.seconds["batch"] < 3 * TURN:
+                self._time(point, case.mode, TURN)
 
-def faiss(data):
-    from faiss import extract_index_ivf, index_factory
-
-    dim, cells = data.base.shape[1], cell_count(data)
-    reduction = "PCAR256," if dim > 256 else ""
-    index = index_factory(dim, f"{reduction}IVF{cells},PQ{min(dim, 256) // 2}x4fsr,RFlat")
-    index.train(data.base[: 64 * cells])
-    index.add(data.base)
-
-    def setting(probes, factor):
-        def choose():
-            extract_index_ivf(index).nprobe, index.k_factor = probes, factor
-
-        return Setting(*(lambda q, run=run: choose() or run(q) for run in by_rows(lambda q: index.search(q, K)[1])))
-
-    return [setting(probes, factor) for probes in PROBES for factor in (2, 4, 10)]
-
-
-def scann(data):
-    from scann import scann_ops_pybind
-
-    cells, unit = cell_count(data), data.metric == "cosine"
-    tree = {"spherical": True, "soar_lambda": 1.5} if unit else {}
-    index = (
-        scann_ops_pybind.builder(data.base, K, "dot_product" if unit else "squared_l2")
-        .tree(cells, 10, training_sample_size=64 * cells, quantize_centroids=True, **tree)
-        .score_ah(
-            4 if data.base.shape[1] >= 500 else 2, anisotropic_quantization_threshold=0.2 if unit else float("nan")
-        )
-        .reorder(100)
-        .build()
-    )
-
-    def setting(probes, reorder):
-        return Setting(
-            lambda queries: index.search_batched(queries, K, reorder, probes)[0],
-            lambda queries: [index.search(query, K, reorder, probes)[0] for query in queries],
-        )
-
-    return [setting(probes, reorder) for probes in PROBES for reorder in (20, 40, 120)]
+    def _time(self, point, mode, least):
+        while least > 0:
+            seconds = timed(lambda: getattr(point.search, mode)(self.index.queries))[1]
+            point.seconds[mode], least = min(point.seconds.get(mode, math.inf), seconds), least - seconds
 
 
-PEERS = {"SymphonyQG": symphonyqg, "ScaNN": scann, "hnswlib": hnswlib, "faiss": faiss, "RaBitQ IVF": rabitq_ivf}
+class Result(NamedTuple):
+    """Of a system's best index for a case."""
+
+    speed: float
+    reached: bool
+    build: dict
+    curve: list
 
 
-def compare(data, shop, peers):
-    """Build each peer on all cores, then time all systems in turn, round after round, keeping each best time."""
-    settings, builds = {"lshknn": list(lshknn(shop))}, {}
-    for name in peers:
-        settings[name], builds[name] = timed(lambda name=name: list(PEERS[name](data)))
+def compare(data, shop, names, cache):
+    """By case and then by system. All take turns, round after round, and each effort keeps its best time."""
+    systems = {"lshknn": [Lshknn(data, shop)]}
+    systems |= {name: [peers.cached(name, data, build, cache) for build in peers.PEERS[name].builds] for name in names}
     with threadpool_limits(1):
-        points = {
-            mode: {
-                name: sweep((partial(getattr(s, mode), data.queries) for s in choices), data)
-                for name, choices in settings.items()
-            }
-            for mode in Setting._fields
+        sweeps = {
+            k: {name: [Sweep(index, data, k) for index in indexes] for name, indexes in systems.items()}
+            for k in {case.k for case in CASES}
         }
-        for _ in range(ROUNDS):
-            for point in (p for systems in points.values() for curve in systems.values() for p in curve):
-                if 0.9 < point.recall < 0.98:
-                    point.retime()  # brings the index back into the cache
-                    point.retime()
-    curves = {
-        mode: {name: [(p.recall, len(data.queries) / p.seconds) for p in curve] for name, curve in systems.items()}
-        for mode, systems in points.items()
-    }
-    return curves, builds
+        contenders = {case: {name: _contenders(all_, case) for name, all_ in sweeps[case.k].items()} for case in CASES}
+        for number in range(ROUNDS):
+            for case, by_name in contenders.items():
+                for sweep in (sweep for some in by_name.values() for sweep in some):
+                    sweep.retime(case, is_first=not number)
+    return {case: {name: _best(some, case) for name, some in by.items()} for case, by in contenders.items()}
+
+
+def _contenders(sweeps, case):
+    """Those that more exact timing could show to be the best."""
+    reached, speed = max(sweep.rank(case) for sweep in sweeps)
+    return [sweep for sweep in sweeps if sweep.rank(case) >= (reached, 0.75 * speed)]
+
+
+def _best(sweeps, case):
+    best = max(sweeps, key=lambda sweep: sweep.rank(case))
+    reached, speed = best.rank(case)
+    return Result(speed, reached, best.index.build, best.curve(case.mode))
+
+
+def fastest_peer(results):
+    """Of one case: its name. One that never reached the level counts only if none did."""
+    names = (name for name in results if name != "lshknn")
+    return max(names, key=lambda name: (results[name].reached, results[name].speed))

@@ -26,7 +26,7 @@ def by_rows(search, prepare=lambda: None):
     )
 
 
-def cell_count(data, a_root):
+def cell_count(data, a_root=3):
     return 1 << round(math.log2(a_root * math.sqrt(len(data.base))))
 
 
@@ -69,7 +69,7 @@ class SymphonyQG(Peer):
 
 
 class Hnswlib(Peer):
-    builds = ({"M": 12, "ef_construction": 100}, {"M": 28, "ef_construction": 150})
+    builds = ({"M": 12, "ef_construction": 100}, {"M": 24, "ef_construction": 100})
 
     def make(self):
         self._empty().init_index(len(self.data.base), **self.build)

@@ -121,18 +121,36 @@ def gpt2(folder):
         return hold_out(weights.get_tensor("wte.weight"))
 
 
-def sift(folder):
-    """SIFT descriptors of desktop wallpapers."""
+def descriptors(folder, views=((1, 1),)):
+    """Of desktop wallpapers, in each of the views: a stretch along x and one along y."""
     import cv2
 
     packages = "mate-backgrounds", "lomiri-wallpapers-16.04", "lomiri-wallpapers-20.04", "ukui-wallpapers"
-    detector, descriptors = cv2.SIFT_create(nfeatures=60_000, contrastThreshold=0.01), []
+    detector, found = cv2.SIFT_create(nfeatures=60_000, contrastThreshold=0.01), []
     for path in (unpack_debian(folder, *packages) / "backgrounds").rglob("*.jpg"):
         if (photo := cv2.imread(str(path), cv2.IMREAD_GRAYSCALE)) is not None:
             shrink = min(1, 2560 / max(photo.shape))
-            photo = cv2.resize(photo, None, fx=shrink, fy=shrink, interpolation=cv2.INTER_AREA)
-            descriptors.append(detector.detectAndCompute(photo, None)[1])
-    return hold_out(np.unique(np.concatenate([d for d in descriptors if d is not None]).astype(np.uint8), axis=0))
+            for x, y in views:
+                view = cv2.resize(photo, None, fx=shrink * x, fy=shrink * y, interpolation=cv2.INTER_AREA)
+                found.append(detector.detectAndCompute(view, None)[1])
+    return np.unique(np.concatenate([d for d in found if d is not None]).astype(np.uint8), axis=0)
+
+
+def sift(folder):
+    """SIFT descriptors of desktop wallpapers."""
+    return hold_out(descriptors(folder))
+
+
+def many_sift(cache: Path) -> np.ndarray:
+    """Over seven million, as bytes, shuffled: three views of each photo, as it is, mirrored, negative, and both."""
+    if not (path := cache / "many-sift.npy").exists():
+        (sources := cache / "sources/sift").mkdir(parents=True, exist_ok=True)
+        # A descriptor is 4 × 4 histograms of 8 directions, so those changes to a photo only reorder its numbers.
+        grids = descriptors(sources, ((1, 1), (1.25, 0.8), (0.8, 1.25))).reshape(-1, 4, 4, 8)
+        grids = np.concatenate([grids, grids[:, ::-1][..., -np.arange(8)]])
+        vectors = np.concatenate([grids, grids[:, ::-1, ::-1]]).reshape(-1, 128)
+        np.save(path, vectors[np.random.default_rng(0).permutation(len(vectors))])
+    return np.load(path, mmap_mode="r")
 
 
 SETS = {

@@ -35,6 +35,8 @@ def check_key(key: str) -> str:
 
 
 def as_id(value: Any) -> str:
+    if type(value) is int and value.bit_length() <= 64:  # the test for an Integral takes thrice as long as this
+        return str(value)
     if type(value) is not str:
         if isinstance(value, str):
             value = str.__str__(value)

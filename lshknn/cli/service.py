@@ -24,7 +24,7 @@ def demo(store: str, port: int, api_key: tuple[str, ...]) -> None:
 
     keys = serving.chosen_keys(api_key, None, "API key")
     listener = serving.listen("127.0.0.1", port, bool(keys))
-    click.echo("Loading the photos. The first run also compiles the kernels, for about half a minute.")
+    click.echo("Loading the photos. The first run also compiles the kernels, for up to a minute.")
     fashion.load(store)
     click.echo(fashion.invitation(serving.url_of(listener), bool(keys)))
     serving.run(listener, store, keys, [], log_level="warning")

@@ -167,3 +167,9 @@ def test_a_scan_sees_each_lasting_item_once_though_others_come_and_go(create):
             shop.delete(range(2000, 2500))
             shop.upsert(range(2000), clustered(2000, dim=2, seed=1))
     assert [id for id in seen if int(id) < 2000] == sorted(map(str, range(2000)))
+
+
+def test_a_scan_of_few_matches_gives_each_once_in_order_across_pages(create):
+    shop, ids = create(dim=1), [f"{'aé🙂z'[i % 4]}{i}" for i in range(6000)]
+    shop.upsert(ids, [[1]] * 6000, [{"rare": i % 5 == 0} for i in range(6000)])
+    assert [item.id for item in shop.scan({"rare": True})] == sorted(ids[::5])

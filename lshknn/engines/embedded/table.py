@@ -48,8 +48,7 @@ class EmbeddedTable:
             try:
                 selection = None if where is None else self.folder.selector.select(snapshot, None, where, ask.hurried)
             except WouldBlock:
-                with self.folder.select(where, ask.hurried) as (snapshot, _, selection):
-                    pass
+                snapshot, selection = self._selected(where, ask.hurried)
             return _search(snapshot, None, selection, queries, ask, NO_SKIPS)
         with self.folder.select(ask.where, ask.hurried) as (snapshot, ledger, selection):
             return _search(snapshot, ledger, selection, queries, ask, NO_SKIPS)
@@ -63,12 +62,11 @@ class EmbeddedTable:
             return _search(snapshot, ledger, selection, snapshot.vectors[rows], ask, skips)
 
     def is_exact(self, ask: Ask) -> bool:
-        with self.folder.select(ask.where) as (snapshot, _, selection):
-            return snapshot.effort(ask, selection) is None
+        snapshot, selection = self._selected(ask.where)
+        return snapshot.effort(ask, selection) is None
 
     def within(self, queries: Vectors, radius: float, ask: Ask) -> Iterator[Pairs]:
-        with self.folder.select(ask.where) as (snapshot, _, selection):
-            pass
+        snapshot, selection = self._selected(ask.where)
         for owners, distances, rows in snapshot.within(queries, radius, selection, ask.threads):
             yield Pairs(owners, distances, _ids(snapshot, rows))
 
@@ -108,8 +106,8 @@ class EmbeddedTable:
     def count(self, where: Condition | None) -> int:
         if where is None:
             return self.folder.current().status.items
-        with self.folder.select(where) as (snapshot, _, selection):
-            return (selection or snapshot.everything).count
+        snapshot, selection = self._selected(where)
+        return (selection or snapshot.everything).count
 
     def get(self, ids: Sequence[str]) -> list[Item]:
         with self.folder.read() as (snapshot, ledger):
@@ -123,8 +121,8 @@ class EmbeddedTable:
             return _items(snapshot, records)
 
     def vectors(self, where: Condition | None) -> Iterator[tuple[list[str], Vectors]]:
-        with self.folder.select(where) as (snapshot, _, selection):
-            rows = (selection or snapshot.everything).rows
+        snapshot, selection = self._selected(where)
+        rows = (selection or snapshot.everything).rows
         for part in chunks(len(rows), max(256, snapshot.form.width)) if len(rows) else ():
             yield _ids(snapshot, rows[part]), snapshot.vectors[rows[part]]
 
@@ -196,6 +194,11 @@ class EmbeddedTable:
             rows = self.folder.selector.select(snapshot, commit.ledger, where, hurried=False).rows
             commit.ledger.delete(_ids(snapshot, rows))
         return len(rows)
+
+    def _selected(self, where: Condition | None, hurried: bool = False) -> tuple[Checked, Selection | None]:
+        """For what reads nothing from the ledger, and so can outlast the transaction."""
+        with self.folder.select(where, hurried) as (snapshot, _, selection):
+            return snapshot, selection
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[Commit]:
