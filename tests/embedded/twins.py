@@ -123,8 +123,10 @@ def check_searches(metric):
             reranked = cells_twin(hasher, vectors, query, k, 0.2, margin)
             same.append(np.isin(rows_found, reranked[row_distances[reranked].argsort()[:k]]).mean())
             recall.append(np.isin(rows_found, row_distances.argsort()[:k]).mean())
-        # The kernel rounds, so near calls may differ. The effort is low, so the twin must miss what the kernel does.
-        assert 1 - np.mean(same) < min(0.02, (1 - np.mean(recall)) / 3), (metric, width, np.mean(same), np.mean(recall))
+        # The kernel rounds, more coarsely for 2 bits, so near calls may differ. The effort is low, so the twin must
+        # miss what the kernel does.
+        most = min(0.04 if bits == 2 else 0.02, (1 - np.mean(recall)) / 3)
+        assert 1 - np.mean(same) < most, (metric, width, np.mean(same), np.mean(recall))
 
     hasher = Hyperplanes.fit(vectors, form, 2000, HyperplanesParameters(tables=40, bits=3), PRICES)
     found = snapshot.rehashed(index_for(hasher)).nearest(queries, Ask(k), Effort(1, 0))[1]
