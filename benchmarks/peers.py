@@ -11,6 +11,7 @@ import numpy as np
 
 BEAMS = (10, 12, 14, 17, 20, 25, 30, 37, 45, 56, 70, 85, 100, 120, 145, 175, 210, 260, 330, 420, 560, 800, 1200, 2000)
 PROBES = (3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
+RERANKS = (4, 12, 2, 40)  # times k; the likeliest first, as a series ends once another has beaten it
 
 
 class Search(NamedTuple):
@@ -69,7 +70,7 @@ class SymphonyQG(Peer):
 
 
 class Hnswlib(Peer):
-    builds = ({"M": 12, "ef_construction": 100}, {"M": 24, "ef_construction": 100})
+    builds = ({"M": 12, "ef_construction": 100}, {"M": 24, "ef_construction": 150})
 
     def make(self):
         self._empty().init_index(len(self.data.base), **self.build)
@@ -130,7 +131,7 @@ class Faiss(Peer):
 
             return by_rows(lambda queries: self.index.search(queries, k)[1], choose)
 
-        return [[search(probes, factor) for probes in PROBES] for factor in (2, 4, 12)]
+        return [[search(probes, factor) for probes in PROBES] for factor in RERANKS]
 
 
 class Scann(Peer):
@@ -165,7 +166,7 @@ class Scann(Peer):
                 lambda queries: [self.index.search(query, k, reorder, probes)[0] for query in queries],
             )
 
-        return [[search(probes, factor * k) for probes in PROBES] for factor in (2, 4, 12)]
+        return [[search(probes, factor * k) for probes in PROBES] for factor in RERANKS]
 
 
 PEERS = {"SymphonyQG": SymphonyQG, "ScaNN": Scann, "hnswlib": Hnswlib, "faiss": Faiss}

@@ -116,7 +116,7 @@ def search(store, cache, size, truth):
         promises.load_kernels(db)
     before = memory("self", "RssAnon")
     with lshknn.connect(store, maintenance=False) as db:
-        shop, opening = db["scale"], timed(lambda: db["scale"].search(queries[0]))[1]
+        opening, shop = timed(lambda: db["scale"].search(queries[0]))[1], db["scale"]
         alone = {target: one_client(shop, queries, truth, target) for target in TARGETS}
         result = {"model": shop.info().model.parameters, "open": opening, "held": memory("self", "RssAnon") - before}
         return result | {"alone": alone, "crowd": crowd(shop, queries, vectors[size:])}

@@ -31,6 +31,7 @@ from benchmarks.curves import LEVEL, K, speed_at, timed
 
 BIN = Path(sys.executable).parent
 SETS, CLIENT = ("fashion", "wordnet", "glove"), "lshknn, Python client"
+BY_DISTANCE = [name for name, (_, metric) in sets.SETS.items() if metric != "dot"]  # the peers are set up for l2
 LEVELS, CROWD = (0.9, LEVEL, 0.99), 32
 TARGETS = (0.85, 0.9, 0.935, 0.96, 0.98, 0.99, 0.995)
 BEAMS = (10, 16, 25, 40, 64, 100, 160, 250, 400, 640, 1000)
@@ -411,7 +412,7 @@ def write(curves, writes, builds, out):
 
 
 @click.command(help=__doc__)
-@click.option("--set", "names", multiple=True, type=click.Choice(list(sets.SETS)), default=SETS)
+@click.option("--set", "names", multiple=True, type=click.Choice(BY_DISTANCE), default=SETS)
 @click.option("--builds", type=click.IntRange(1, 2), default=2, help="How many build settings each peer gets.")
 @click.option("--cache", type=Path, default=Path(tempfile.gettempdir(), "lshknn-benchmarks"), help="Sets and indexes.")
 @click.option("--out", type=Path, default=Path("docs/results"), show_default=True)

@@ -44,6 +44,13 @@ class _Blas:
 
     def __init__(self) -> None:
         self._lock, self._users, self._limit = threading.Lock(), 0, contextlib.ExitStack()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forget_users)
+
+    def _forget_users(self) -> None:
+        """Their threads are not in the child, and so would never lift the limit."""
+        self._lock, self._users = threading.Lock(), 0
+        self._limit.close()
 
     @functools.cached_property
     def _libraries(self) -> Any:

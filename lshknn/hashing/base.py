@@ -69,6 +69,7 @@ class Effort(NamedTuple):
 class Step(NamedTuple):
     effort: Effort
     cost: float = 1.0  # compared with the other steps on offer
+    displaces: bool = False  # it brings more rivals for a fixed number of reranks, and so may well lose hits
 
 
 class Prices(NamedTuple):

@@ -26,7 +26,7 @@ def steps(
     growth = 1.6 if recall < 0.8 or recall > 0.985 else 1.25  # strides are short only where targets usually lie
     wider, deeper, found = Effort(math.ceil(reach * growth), margin), Effort(reach, margin * growth), {}
     if reach < cells and wider.reach <= MAX_PROBES:
-        found["reach"] = Step(wider, (wider.reach - reach) * per_cell)
+        found["reach"] = Step(wider, (wider.reach - reach) * per_cell, displaces=bool(per_rerank))
     if per_rerank and margin * k < count / 4:
         found["margin"] = Step(deeper, (deeper.margin - margin) * k * per_rerank)
     return found

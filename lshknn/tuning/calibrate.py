@@ -18,9 +18,8 @@ QUERIES = {1: 2000, 3: 1000, 10: 1000, 30: 400, 100: 250, 300: 100, 1000: 50}
 FEWEST_QUERIES, MOST_QUERIES = 50, max(QUERIES.values())
 STANDARD_ERRORS = 3  # how far below the measured recall a rung is placed
 TOP = 0.998  # so few queries cannot vouch for more; higher targets get exact search
-RETRIAL = (
-    4  # more effort seldom loses a hit, so a query that has all of its own is tried again only every so many steps
-)
+# Unless a step displaces candidates, it seldom loses a hit. So a query that has all is tried only every so many steps.
+RETRIAL = 4
 
 
 class Exam(NamedTuple):
@@ -92,7 +91,8 @@ def _climb(view: View, exams: list[Exam], k: int, pause: Callable[[], None]) -> 
         way = max(steps, key=lambda name: gains.get(name, 1) / steps[name].cost)
         effort, turn = steps[way].effort, next(turns)
         for found, (queries, truth) in zip(results, exams, strict=True):
-            if len(due := np.flatnonzero((found < 1) | (np.arange(len(found)) % RETRIAL == turn))):
+            is_their_turn = (np.arange(len(found)) % RETRIAL == turn) | steps[way].displaces
+            if len(due := np.flatnonzero((found < 1) | is_their_turn)):
                 found[due] = recalls(view, queries.part(due), effort, truth[due])
         reached = min(float(found.mean()) for found in results)
         gain, recall = max(reached - recall, 0), reached

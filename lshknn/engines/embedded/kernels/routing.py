@@ -168,7 +168,7 @@ def route(router: Router, queries: Array, metric: int, weight: Any, routed: Rout
             store(point, j, floats(load(routed.sums[i], j)) * (facts[i, LENGTH] / f32(UNIT**2)))
         step, facts[i, SUM], kept = quantise(point, point, 0, f32(0), PEAK, _longest(width), routed.bytes[i])
         facts[i, TAIL] = np.sqrt(max(facts[i, LENGTH] ** 2 - kept, 0))
-        facts[i, STEP], facts[i, BLUR] = step, 1.5 * step * np.sqrt(kept)
+        facts[i, STEP], facts[i, BLUR] = step, 2.2 * step * np.sqrt(kept)
     _score(router, weight, count, routed)
     for i in range(count):
         for cell in range(router.cells, len(router.units)):
