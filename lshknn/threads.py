@@ -43,13 +43,13 @@ class _Blas:
     """For work that spreads over the cores itself. BLAS has one number of threads for the whole process."""
 
     def __init__(self) -> None:
-        self._lock, self._users, self._limit = threading.Lock(), 0, contextlib.ExitStack()
+        self._lock, self._limit = threading.Lock(), contextlib.ExitStack()
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._forget_users)
+            os.register_at_fork(after_in_child=self._forget_owner)
 
-    def _forget_users(self) -> None:
-        """Their threads are not in the child, and so would never lift the limit."""
-        self._lock, self._users = threading.Lock(), 0
+    def _forget_owner(self) -> None:
+        """Its thread is not in the child, and so would never lift the limit."""
+        self._lock = threading.Lock()
         self._limit.close()
 
     @functools.cached_property
@@ -60,18 +60,19 @@ class _Blas:
 
     @contextlib.contextmanager
     def alone(self) -> Iterator[None]:
-        """BLAS works in the thread that calls it."""
-        with self._lock:
-            if not self._users:
-                self._limit.enter_context(self._libraries.limit(limits=1))
-            self._users += 1
-        try:
+        """BLAS works in the thread that calls it, while the first of any who overlap is within.
+
+        Only the thread that has set a limit can lift it: threadpoolctl ignores all others.
+        """
+        if not (lock := self._lock).acquire(blocking=False):
             yield
+            return
+        try:
+            with self._limit:
+                self._limit.enter_context(self._libraries.limit(limits=1))
+                yield
         finally:
-            with self._lock:
-                self._users -= 1
-                if not self._users:
-                    self._limit.close()
+            lock.release()
 
 
 blas = _Blas()

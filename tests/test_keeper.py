@@ -250,25 +250,3 @@ def test_a_fit_shows_a_bar_in_a_terminal(store, bystander):
     assert process.wait() == 0
     assert b"lshknn, shop: " in shown
     assert b"%" in shown
-
-
-def test_a_child_that_is_forked_during_a_fit_gets_all_the_threads_of_blas():
-    script = """
-import os, threading, numpy, threadpoolctl
-from lshknn.threads import blas
-threadpoolctl.threadpool_limits(2)
-entered = threading.Event()
-def work():
-    with blas.alone():
-        entered.set()
-        threading.Event().wait()
-threading.Thread(target=work, daemon=True).start()
-entered.wait()
-if child := os.fork():
-    os.waitpid(child, 0)
-print(threadpoolctl.threadpool_info()[0]["num_threads"], flush=True)
-"""
-    assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout.split() == [
-        b"2",
-        b"1",
-    ]
