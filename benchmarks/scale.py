@@ -8,7 +8,6 @@ import itertools
 import multiprocessing
 import os
 import tempfile
-import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
@@ -18,8 +17,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import lshknn
-from benchmarks import promises, sets
-from benchmarks.clients import Speed
+from benchmarks import promises, servers, sets
+from benchmarks.clients import Speed, connect, drive, http_request, is_whole_http
 from benchmarks.curves import K, timed
 from benchmarks.report import machine, table
 from tests import nodes
@@ -28,7 +27,7 @@ from tests.service.served import memory
 SIZES, TARGETS = (70_000, 700_000, 7_000_000), (0.95, 0.98)
 BATCH, SAMPLE = 50_000, 400_000
 CLUSTER_MODEL = {"cells": 8192, "width": 128, "bits": 4, "spill": 0}  # a third of the default cells, to load sooner
-SEARCHERS, CROWD_SECONDS, MB = 32, 8, 1e6
+CROWD_SECONDS, MB = 8, 1e6
 
 
 def queries_of(vectors):
@@ -88,38 +87,36 @@ def one_client(shop, queries, truth, target):
     return float((distances <= truth[:, None] * (1 + 1e-9)).mean()), Speed.of(waits, sum(waits))
 
 
-def crowd(shop, queries, spare):
-    """The searchers' Speed; and for each write meanwhile, its seconds and whether the next search found it."""
-    ended, writes = threading.Event(), []
+def crowd(store, queries, spare):
+    """Through a service: the searchers' Speed and failures; and each write's seconds, and whether it was then found."""
+    bodies = ({"vector": servers.encoded(query), "k": K, "include": []} for query in queries)
+    requests, writes = [http_request("POST", "/collections/scale/search", body) for body in bodies], []
+    with (
+        servers.service(store, os.cpu_count()) as port,
+        servers.crowd(lambda: connect(port)) as connections,
+        lshknn.connect(f"http://127.0.0.1:{port}") as writing,
+        lshknn.connect(f"http://127.0.0.1:{port}") as reading,  # another connection, and so maybe another worker
+        ThreadPoolExecutor(1) as pool,
+    ):
+        drive(connections, requests, is_whole_http, 2)
+        writer, reader = writing["scale"], reading["scale"]
+        searches = pool.submit(drive, connections, requests, is_whole_http, CROWD_SECONDS)
+        for i, vector in itertools.takewhile(lambda _: not searches.done(), enumerate(spare)):
+            seconds = timed(lambda i=i, vector=vector: writer.upsert(f"new-{i}", vector))[1]
+            writes.append((seconds, f"new-{i}" in reader.search(vector, K, include=[]).ids))
+        speed, replies = searches.result()
+    return {"crowd": speed, "failed": sum(not r.startswith(b"HTTP/1.1 200") for r in replies), "writes": writes}
 
-    def search(first):
-        turns = itertools.takewhile(lambda _: not ended.is_set(), itertools.cycle(np.roll(queries, 31 * first, 0)))
-        return [timed(lambda query=query: shop.search(query, K, include=[]))[1] for query in turns]
 
-    with ThreadPoolExecutor(SEARCHERS) as pool:
-        start, searches = time.perf_counter(), pool.map(search, range(SEARCHERS))
-        try:
-            for i, vector in itertools.takewhile(
-                lambda _: time.perf_counter() < start + CROWD_SECONDS, enumerate(spare)
-            ):
-                seconds = timed(lambda i=i, vector=vector: shop.upsert(f"new-{i}", vector))[1]
-                writes.append((seconds, f"new-{i}" in shop.search(vector, K, include=[]).ids))
-        finally:
-            ended.set()
-        return Speed.of(np.concatenate(list(searches)), time.perf_counter() - start), writes
-
-
-def search(store, cache, size, truth):
-    vectors = sets.many_sift(cache)
-    queries = queries_of(vectors)
+def search(store, queries, truth):
     with tempfile.TemporaryDirectory() as folder, lshknn.connect(folder, maintenance=False) as db:
         promises.load_kernels(db)
     before = memory("self", "RssAnon")
     with lshknn.connect(store, maintenance=False) as db:
         opening, shop = timed(lambda: db["scale"].search(queries[0]))[1], db["scale"]
         alone = {target: one_client(shop, queries, truth, target) for target in TARGETS}
-        result = {"model": shop.info().model.parameters, "open": opening, "held": memory("self", "RssAnon") - before}
-        return result | {"alone": alone, "crowd": crowd(shop, queries, vectors[size:])}
+        held = memory("self", "RssAnon") - before
+        return {"model": shop.info().model.parameters, "open": opening, "held": held, "alone": alone}
 
 
 def apart(function, *arguments):
@@ -146,12 +143,13 @@ def store_of(engine, cache):
 def measure(engine, cache, size, truth):
     with store_of(engine, cache) as store:
         (loading, fitting), peak = apart(load_cluster if engine == "cluster" else load_folder, store, cache, size)
-        found = apart(search, store, cache, size, truth)[0]
+        queries = queries_of(vectors := sets.many_sift(cache))
+        found = apart(search, store, queries, truth)[0] | crowd(store, queries, vectors[size:])
     return found | {"size": size, "load": loading, "fit": fitting, "peak": peak}
 
 
 def waits(speed):
-    return f"{1000 * speed.p50:.3g} / {1000 * speed.p99:.3g}"
+    return " / ".join(f"{float(f'{1000 * wait:.3g}'):g}" for wait in (speed.p50, speed.p99))
 
 
 def page(engine, results):
@@ -160,8 +158,8 @@ def page(engine, results):
 
     rows = [
         row("width, cells, bits, spill", lambda r: ", ".join(map(str, r["model"].values()))),
-        row("load, s", lambda r: f"{r['load']:,.0f}"),
-        row("fit and calibration, s", lambda r: f"{r['fit']:,.0f}"),
+        row("load, s", lambda r: f"{r['load']:,.1f}"),
+        row("fit and calibration, s", lambda r: f"{r['fit']:,.1f}"),
         row("the most private memory of the loader, MB", lambda r: f"{r['peak'] / MB:,.0f}"),
         row("opening and a first search, s", lambda r: f"{r['open']:.2f}"),
         row("private memory of a searcher, bytes an item", lambda r: f"{r['held'] / r['size']:.0f}"),
@@ -175,10 +173,11 @@ def page(engine, results):
                 ["**mean time ÷ the size before**", "", *(f"**{b / a:.2f}**" for a, b in itertools.pairwise(costs))]
             )
     rows += [
-        row(f"{SEARCHERS} searchers and a writer: searches a second", lambda r: f"{r['crowd'][0].rate:,.0f}"),
-        row("p50 / p99, ms", lambda r: waits(r["crowd"][0])),
-        row("p50 / p99 of a write, ms", lambda r: waits(Speed.of([seconds for seconds, _ in r["crowd"][1]], 1))),
-        row("new items that the next search found", lambda r: "{} of {}".format(*tally(r["crowd"][1]))),
+        row(f"{servers.CROWD} HTTP clients and a writer: searches a second", lambda r: f"{r['crowd'].rate:,.0f}"),
+        row("p50 / p99, ms", lambda r: waits(r["crowd"])),
+        row("searches that failed", lambda r: str(r["failed"])),
+        row("p50 / p99 of a write, ms", lambda r: waits(Speed.of([seconds for seconds, _ in r["writes"]], 1))),
+        row("new items that the next search found", lambda r: "{} of {}".format(*tally(r["writes"]))),
     ]
     title = "a folder" if engine == "folder" else f"one node of OpenSearch {nodes.OPENSEARCH}"
     picture = f"\n![Latency by size](scale-{engine}.png)\n" if len(results) > 1 else ""
