@@ -152,7 +152,7 @@ class IvfFinder(Finder):
 
     def candidates(self, query: Floats, effort: Effort) -> Candidates:
         point = self.hasher.space.queries(query[None], self.hasher.metric)[0]
-        scores = self._lengths - 2 * (self.hasher.centroids @ point)
+        scores = self._lengths - 2 * np.vecdot(self.hasher.centroids, point)
         cells = _least(scores, self.probes(effort))
         members = {"terms": {"tokens": self.terms(cells.tolist())}}
         script = self._script(query, point, cells, scores[cells])
@@ -193,7 +193,7 @@ class SketchFinder(Finder):
         self.cells, self._weight = len(hasher.centroids), float(hasher.metric != "dot")
         # The dimensions in the first bit field of each byte of a code, then those in the second, ...
         order = np.arange(hasher.width).reshape(-1, 8 // hasher.bits, 4).transpose(1, 0, 2).ravel()
-        self._projection, self._centroids = hasher.projection.take(order, 1), hasher.centroids.take(order, 1)
+        self._axes, self._centroids = hasher.projection.T.take(order, 0), hasher.centroids.take(order, 1)
         self._sketch = np.dtype([*scripts.SKETCH_HEAD, ("code", "<u4", (hasher.width * hasher.bits // 32,))])
         self._half_squares = squares(self._centroids) * np.float32(self._weight / 2)
 
@@ -202,8 +202,9 @@ class SketchFinder(Finder):
 
     def route(self, query: Floats) -> Route:
         placed = self.hasher.space.queries(query[None], self.hasher.metric)[0]
-        point = placed.dot(self._projection)
-        return Route(query, float(placed.dot(placed)), point, self._half_squares - self._centroids.dot(point))
+        # BLAS would spread a matrix product over threads. Among concurrent searches, that takes many times as long.
+        point = np.vecdot(self._axes, placed)
+        return Route(query, float(placed.dot(placed)), point, self._half_squares - np.vecdot(self._centroids, point))
 
     def probes_needed(self, route: Route, distance: float, sketches: list[bytes], stretch: float) -> int:
         """By the rule of a careful search, given the distance of the k-th hit so far, and the sketches of all k."""
