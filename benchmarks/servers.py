@@ -36,7 +36,8 @@ LEVELS, CROWD = (0.9, LEVEL, 0.99), 32
 TARGETS = (0.85, 0.9, 0.935, 0.96, 0.98, 0.99, 0.995)
 BEAMS = (10, 16, 25, 40, 64, 100, 160, 250, 400, 640, 1000)
 # Links an item, and the beam while building. Each peer's first is its default, which is also the quicker to build.
-PGVECTOR_BUILDS, CHROMA_BUILDS = ((16, 64), (32, 128)), ((16, 100), (32, 128))
+# Chroma gets no other: a request takes it over a millisecond at any beam, so its graph is not what limits it most.
+PGVECTOR_BUILDS, CHROMA_BUILDS = ((16, 64), (32, 128)), ((16, 100),)
 LOADED, BATCH = 50_000, 5000  # items
 WARM_UP, WINDOW, WRITING = 1.0, 0.4, 1.0  # seconds
 
@@ -326,7 +327,7 @@ def sweep(efforts, data):
     return curve
 
 
-def measure(data, cache, builds):
+def measure(data, cache):
     """By system: a curve for each build setting, and the results of `load_and_write`."""
     with tempfile.TemporaryDirectory(dir=cache) as scratch:
         folder = Path(scratch)
@@ -338,9 +339,9 @@ def measure(data, cache, builds):
             curves = {"lshknn": [sweep(lshknn_searches(port, data), data)], CLIENT: [client_curve(port, data)]}
         writes = {"lshknn": lshknn_writes(folder / "prefix", data)}
         with postgres(cache, "postgres-servers") as db:
-            curves["pgvector"] = [sweep(pgvector_searches(db, data, b), data) for b in PGVECTOR_BUILDS[:builds]]
+            curves["pgvector"] = [sweep(pgvector_searches(db, data, b), data) for b in PGVECTOR_BUILDS]
             writes["pgvector"] = pgvector_writes(db, data)
-        curves["Chroma"] = [sweep(chroma_searches(cache, data, b), data) for b in CHROMA_BUILDS[:builds]]
+        curves["Chroma"] = [sweep(chroma_searches(cache, data, b), data) for b in CHROMA_BUILDS]
         writes["Chroma"] = chroma_writes(folder / "chroma", data)
     return curves, writes
 
@@ -374,7 +375,7 @@ def section(title, cells):
     return f"## {title}\n\n{report.table(['', *cells, 'geometric mean'], rows)}"
 
 
-def write(curves, writes, builds, out):
+def write(curves, writes, out):
     """The first two are by set, and then as `measure` gives them."""
 
     def each(results, figure):
@@ -396,8 +397,8 @@ def write(curves, writes, builds, out):
         " which the server and its clients share. In brackets are the p50 and the p99 of a request, in milliseconds."
         " `<` marks a system that never reached the recall; it is credited with the speed of its highest."
         " Each peer is credited with the best of its graphs, given as (links, beam while building):"
-        f" pgvector {' and '.join(map(str, PGVECTOR_BUILDS[:builds]))},"
-        f" Chroma {' and '.join(map(str, CHROMA_BUILDS[:builds]))}.\n",
+        f" pgvector {' and '.join(map(str, PGVECTOR_BUILDS))},"
+        f" Chroma {' and '.join(map(str, CHROMA_BUILDS))}.\n",
         searching("One client", "alone", LEVEL) + f"\n![{title}](servers.png)\n",
         searching(f"{CROWD} clients", "crowded", LEVEL),
         *(searching("One client", "alone", level) for level in LEVELS if level != LEVEL),
@@ -413,15 +414,14 @@ def write(curves, writes, builds, out):
 
 @click.command(help=__doc__)
 @click.option("--set", "names", multiple=True, type=click.Choice(BY_DISTANCE), default=SETS)
-@click.option("--builds", type=click.IntRange(1, 2), default=2, help="How many build settings each peer gets.")
 @click.option("--cache", type=Path, default=Path(tempfile.gettempdir(), "lshknn-benchmarks"), help="Sets and indexes.")
 @click.option("--out", type=Path, default=Path("docs/results"), show_default=True)
-def main(names, builds, cache, out):
+def main(names, cache, out):
     cache, curves, writes = cache.resolve(), {}, {}
     for name in names:
         click.echo(f"{name} ...")
-        curves[name], writes[name] = measure(sets.load(name, cache), cache, builds)
-        text = write(curves, writes, builds, out)
+        curves[name], writes[name] = measure(sets.load(name, cache), cache)
+        text = write(curves, writes, out)
     click.echo(text)
 
 
